@@ -1,0 +1,1 @@
+"""Steppe, a workload orchestrator. Only the names in `__all__` are public."""

@@ -1,0 +1,1 @@
+"""Puts a server, a node or both into one process."""

@@ -1,0 +1,1 @@
+"""Nomad's HTTP API, and what Steppe adds to it."""

@@ -1,0 +1,1 @@
+"""An agent's settings, read from Nomad's agent HCL."""

@@ -1,0 +1,61 @@
+"""An agent's settings, with their defaults."""
+
+from pathlib import Path
+
+import msgspec
+
+from steppe.model.base import HOUR, MINUTE, SECOND
+from steppe.model.cluster import SchedulerSettings
+from steppe.model.group import Size
+from steppe.model.node import NO_SIZE, DeviceGroup
+
+DEFAULT_PORT = 4646
+
+
+class ServerSettings(msgspec.Struct, frozen=True):
+    num_schedulers: int = 2
+    enabled_schedulers: tuple[str, ...] = ("service", "batch", "system", "sysbatch")
+    min_heartbeat_ttl_ns: int = 10 * SECOND
+    max_heartbeats_per_second: float = 500
+    heartbeat_grace_ns: int = 10 * SECOND
+    failover_heartbeat_ttl_ns: int = 5 * MINUTE  # how long nodes have to come back to a server that has just started
+    gc_interval_ns: int = 5 * MINUTE  # Nomad's `job_gc_interval`
+    job_gc_threshold_ns: int = 4 * HOUR
+    eval_gc_threshold_ns: int = HOUR
+    batch_eval_gc_threshold_ns: int = 24 * HOUR
+    deployment_gc_threshold_ns: int = HOUR
+    node_gc_threshold_ns: int = 24 * HOUR
+    default_scheduler_config: SchedulerSettings | None = None  # for a cluster that has none yet
+
+
+class NodeSettings(msgspec.Struct, frozen=True):
+    servers: tuple[str, ...] = ()  # URLs
+    node_class: str = ""
+    node_pool: str = "default"
+    meta: dict[str, str] = {}
+    reserved: Size = NO_SIZE
+    reserved_ports: tuple[int, ...] = ()
+    cpu_total_compute: int = 0  # 0: as found
+    memory_total_mb: int = 0
+    disk_total_mb: int = 0
+    network_interface: str = ""
+    min_dynamic_port: int = 20000
+    max_dynamic_port: int = 32000
+    max_kill_timeout_ns: int = 30 * SECOND
+    raw_exec: bool = False  # `plugin "raw_exec" { config { enabled = true } }`; always on with --dev
+    devices: tuple[DeviceGroup, ...] = ()
+
+
+class AgentSettings(msgspec.Struct, frozen=True):
+    """`server` and `node` are None where that role is off."""
+
+    name: str = ""  # empty: the host's name
+    region: str = "global"
+    datacenter: str = "dc1"
+    data_dir: Path | None = None
+    bind_address: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+    log_level: str = "INFO"
+    dev: bool = False
+    server: ServerSettings | None = None
+    node: NodeSettings | None = None

@@ -1,0 +1,1 @@
+"""What a server and a node say to each other over the node's one WebSocket."""

@@ -1,0 +1,98 @@
+"""The messages of the node link, each one binary WebSocket frame of MessagePack.
+
+A node dials `LINK_PATH` and says `Hello`. The server answers `Rejected` and hangs up, or `Welcome` and then complete
+`Orders`. Orders and reports both state how things are rather than what changed, so either side may repeat itself, and
+after a reconnection both simply do.
+"""
+
+import msgspec
+
+from steppe.model.allocation import Allocation, AllocationReport, Usage
+from steppe.model.job import Job
+from steppe.model.node import Fingerprint
+
+LINK_PATH = "/v1/node/link"
+LINK_VERSION = 1
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True, gc=False, tag=True):
+    """The class names travel as tags."""
+
+
+class Hello(Message, frozen=True):
+    version: int
+    node_id: str  # a lower-case UUID
+    secret: str
+    fingerprint: Fingerprint
+
+
+class Heartbeat(Message, frozen=True):
+    usage: dict[str, Usage] = {}  # by allocation id, of all that run
+
+
+class Report(Message, frozen=True):
+    sequence: int
+    allocations: tuple[AllocationReport, ...]
+
+
+class Rejected(Message, frozen=True):
+    reason: str
+
+
+class Welcome(Message, frozen=True):
+    heartbeat_ns: int  # how often to send one
+    region: str
+
+
+class HeartbeatEcho(Message, frozen=True):
+    """Answers each heartbeat, so that a node notices a server that has frozen or been cut off."""
+
+    heartbeat_ns: int
+
+
+class Receipt(Message, frozen=True):
+    """Every report up to this one is durable."""
+
+    sequence: int
+
+
+class Assignment(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    """Allocations of one job version. They travel detached from it; see `attached`."""
+
+    job: Job
+    allocations: tuple[Allocation, ...]
+
+    def attached(self) -> list[Allocation]:
+        return [msgspec.structs.replace(allocation, job=self.job) for allocation in self.allocations]
+
+
+class Orders(Message, frozen=True):
+    """What should be so on the node.
+
+    `assignments` has allocations that have not ended as far as the server knows, to be run or stopped as their
+    `desired_status` says. `ended` names those that the server holds to be over, lost ones among them: stop any that
+    still runs, never start it, and keep its files. `forgotten` names those that were collected, whose files may go.
+    In complete orders, every allocation that is not mentioned is forgotten.
+    """
+
+    complete: bool = False
+    assignments: tuple[Assignment, ...] = ()
+    ended: tuple[str, ...] = ()
+    forgotten: tuple[str, ...] = ()
+    meta: dict[str, str] | None = None  # the node's metadata in force; in complete orders, and when it changes
+
+
+class StreamFrame(Message, frozen=True):
+    """A piece of one of the calls that share the link: logs, files, exec and the like. See `streams`."""
+
+    stream: int
+    kind: str
+    data: bytes = b""
+
+
+FromNode = Hello | Heartbeat | Report | StreamFrame
+FromServer = Rejected | Welcome | HeartbeatEcho | Receipt | Orders | StreamFrame
+
+encode = msgspec.msgpack.Encoder().encode
+decode_from_node: msgspec.msgpack.Decoder[FromNode] = msgspec.msgpack.Decoder(FromNode)
+decode_from_server: msgspec.msgpack.Decoder[FromServer] = msgspec.msgpack.Decoder(FromServer)

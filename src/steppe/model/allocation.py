@@ -1,0 +1,147 @@
+"""An allocation: one copy of a group, of one job version, on one node."""
+
+from typing import Literal
+
+from steppe.model.base import Record
+from steppe.model.group import Group
+from steppe.model.job import Job
+from steppe.model.service import Registration
+
+DesiredStatus = Literal["run", "stop", "evict"]
+ClientStatus = Literal["pending", "running", "complete", "failed", "lost", "unknown"]
+ENDED: frozenset[ClientStatus] = frozenset({"complete", "failed", "lost"})
+
+# Why the scheduler ended an allocation.
+StopCause = Literal[
+    "job-stopped", "not-needed", "updated", "migrated", "node-lost", "node-unsuitable", "duplicate", "preempted"
+]
+
+# Stands in for the job while an allocation is stored or sent; the job travels once, beside its allocations.
+DETACHED = Job(id="")
+
+
+class Port(Record, frozen=True, array_like=True):
+    label: str
+    value: int
+    to: int = 0
+
+
+class DeviceGrant(Record, frozen=True):
+    task: str
+    vendor: str
+    type: str
+    model: str
+    ids: tuple[str, ...]
+
+
+class TaskEvent(Record, frozen=True):
+    type: str  # Nomad's names: "Received", "Started", "Terminated", "Not Restarting", ...
+    time_ns: int
+    message: str = ""
+    exit_code: int | None = None
+    signal: int = 0
+    fails_task: bool = False
+    details: dict[str, str] = {}  # under Nomad's keys, such as "restart_reason"
+
+
+class TaskState(Record, frozen=True):
+    name: str
+    state: Literal["pending", "running", "dead"] = "pending"
+    failed: bool = False
+    restarts: int = 0
+    last_restart_ns: int = 0
+    start_time_ns: int = 0
+    finish_time_ns: int = 0
+    events: tuple[TaskEvent, ...] = ()  # the latest ten, oldest first
+
+
+class Reschedule(Record, frozen=True):
+    """One earlier failure in the chain that led to an allocation."""
+
+    time_ns: int
+    allocation_id: str
+    node_id: str
+    delay_ns: int = 0
+
+
+class Health(Record, frozen=True):
+    healthy: bool
+    time_ns: int = 0
+
+
+class Usage(Record, frozen=True, array_like=True):
+    """What an allocation's processes use just now. It is measured, never journaled."""
+
+    cpu: int  # MHz
+    memory_bytes: int
+
+
+class Allocation(Record, frozen=True):
+    id: str
+    group_name: str
+    slot: int  # the index in its name
+    node_id: str
+    eval_id: str
+    job: Job = DETACHED  # the version that it runs, kept alive by this reference through GC and purge
+    create_index: int = 0
+    create_time_ns: int = 0
+    modify_index: int = 0
+    modify_time_ns: int = 0
+    deployment_id: str = ""
+
+    # Decided by the servers
+    ports: tuple[Port, ...] = ()
+    devices: tuple[DeviceGrant, ...] = ()
+    awaits: tuple[str, ...] = ()  # allocations on its node whose room it takes over; they must end before it starts
+    canary: bool = False  # until it is promoted
+    desired_status: DesiredStatus = "run"
+    stop_cause: StopCause | None = None
+    migrate: bool = False  # a drain or `alloc stop` has asked for it to be replaced
+    force_reschedule: bool = False
+    no_shutdown_delay: bool = False
+    previous_id: str = ""
+    next_id: str = ""
+    reschedules: tuple[Reschedule, ...] = ()
+    followup_eval_id: str = ""
+    preempted_by: str = ""
+    preempted: tuple[str, ...] = ()
+    unknown_since_ns: int = 0  # when its node last stopped answering, under a `disconnect` policy
+
+    # Reported by its node
+    client_status: ClientStatus = "pending"
+    client_description: str = ""
+    tasks: tuple[TaskState, ...] = ()
+    health: Health | None = None  # in its deployment, or as a migration's replacement
+    services: tuple[Registration, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.job.id}.{self.group_name}[{self.slot}]"
+
+    @property
+    def group(self) -> Group:
+        group = self.job.group(self.group_name)
+        assert group is not None
+        return group
+
+    @property
+    def ended(self) -> bool:
+        """Whether its processes have gone. Until then it holds its room and its ports, whatever is desired."""
+        return self.client_status in ENDED
+
+    @property
+    def live(self) -> bool:
+        """Whether it is meant to run and has not ended."""
+        return self.desired_status == "run" and self.client_status not in ENDED
+
+
+class AllocationReport(Record, frozen=True):
+    """A node's whole account of one allocation. Applying it twice changes nothing."""
+
+    id: str
+    client_status: ClientStatus
+    description: str = ""
+    tasks: tuple[TaskState, ...] = ()
+    health: Health | None = None
+    deployment_id: str = ""  # the one that `health` was judged for; a verdict for an earlier one is dropped
+    services: tuple[Registration, ...] = ()

@@ -1,0 +1,47 @@
+"""What belongs to the cluster as a whole: namespaces, node pools and the scheduler's settings."""
+
+from typing import Literal
+
+from steppe.model.base import Record
+
+Algorithm = Literal["binpack", "spread"]
+
+DEFAULT_NAMESPACE = "default"
+DEFAULT_POOL = "default"
+ALL_POOLS = "all"  # a job's pool that stands for every node
+
+
+class Namespace(Record, frozen=True):
+    name: str
+    description: str = ""
+    meta: dict[str, str] = {}
+    create_index: int = 0
+    modify_index: int = 0
+
+
+class NodePool(Record, frozen=True):
+    name: str
+    description: str = ""
+    meta: dict[str, str] = {}
+    algorithm: Algorithm | None = None  # None: the cluster's
+    create_index: int = 0
+    modify_index: int = 0
+
+
+class Maintenance(Record, frozen=True):
+    who: str
+    reason: str
+    since_ns: int
+
+
+class SchedulerSettings(Record, frozen=True):
+    algorithm: Algorithm = "binpack"
+    preempt_system: bool = True
+    preempt_sysbatch: bool = False
+    preempt_service: bool = False
+    preempt_batch: bool = False
+    broker_paused: bool = False
+    reject_registration: bool = False
+    maintenance: Maintenance | None = None  # set while both switches are on for a stated reason
+    create_index: int = 0
+    modify_index: int = 0

@@ -1,0 +1,109 @@
+"""An evaluation: a request to bring one job in line with what it asks for, and the reasons if that fell short."""
+
+from typing import Literal
+
+from steppe.model.base import Record
+from steppe.model.job import JobKey, JobType
+from steppe.model.placement import Constraint
+
+EvalStatus = Literal["pending", "blocked", "complete", "failed", "canceled"]
+Trigger = Literal[
+    "job-register",
+    "job-deregister",
+    "job-scaling",
+    "periodic-job",
+    "node-update",
+    "node-drain",
+    "alloc-stop",
+    "alloc-failure",
+    "deployment-watcher",
+    "queued-allocs",
+    "preemption",
+    "max-disconnect-timeout",
+    "reconnect",
+    "failed-follow-up",
+]
+
+
+class Reason(Record, frozen=True, tag=True):
+    """Why a node was ruled out. The class names are stored."""
+
+
+class FailedConstraint(Reason, frozen=True):
+    constraint: Constraint
+
+
+class MissingDriver(Reason, frozen=True):
+    driver: str
+
+
+class MissingDevice(Reason, frozen=True):
+    name: str
+
+
+class HostShared(Reason, frozen=True):
+    """`distinct_hosts`: the node already has one."""
+
+
+class PropertyFull(Reason, frozen=True):
+    """`distinct_property`: the node's value is used as often as allowed."""
+
+    attribute: str
+    limit: int
+
+
+class Exhausted(Reason, frozen=True):
+    resource: Literal["cpu", "memory", "disk", "dynamic ports", "devices"]
+
+
+class PortTaken(Reason, frozen=True):
+    label: str
+    port: int
+
+
+Unsuitable = FailedConstraint | MissingDriver | MissingDevice | HostShared | PropertyFull
+Full = Exhausted | PortTaken
+Rejection = Unsuitable | Full
+
+
+class Shortfall(Record, frozen=True):
+    """Allocations of one group that found no node. Each node counts once, under the first reason that applied."""
+
+    group: str
+    missing: int
+    nodes_in_pool: int = 0  # that accept work
+    nodes_by_datacenter: dict[str, int] = {}  # of those, the ones in the job's datacenters
+    rejections: tuple[tuple[Rejection, int], ...] = ()
+
+
+class Evaluation(Record, frozen=True):
+    id: str
+    job_id: str
+    trigger: Trigger
+    namespace: str = "default"
+    job_type: JobType = "service"
+    priority: int = 50
+    status: EvalStatus = "pending"
+    description: str = ""
+    arrival: int = 0  # its place among equals: its create index, or for a blocked one that of the first to wait
+    forced: int = 0  # the index at which an operator forced it to the front; the latest goes first
+    wait_until_ns: int = 0
+    node_id: str = ""
+    deployment_id: str = ""
+    job_modify_index: int = 0
+    previous_id: str = ""
+    next_id: str = ""
+    blocked_id: str = ""
+    shortfalls: tuple[Shortfall, ...] = ()
+    create_index: int = 0
+    create_time_ns: int = 0
+    modify_index: int = 0
+    modify_time_ns: int = 0
+
+    @property
+    def job_key(self) -> JobKey:
+        return (self.namespace, self.job_id)
+
+    @property
+    def open(self) -> bool:
+        return self.status == "pending" or self.status == "blocked"

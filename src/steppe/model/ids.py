@@ -1,0 +1,28 @@
+"""Identifiers: UUID-shaped text in memory, sixteen bytes each where many are stored together."""
+
+from collections.abc import Iterable
+from random import Random
+
+ID_BYTES = 16
+
+
+def new_id(rng: Random) -> str:
+    digits = rng.randbytes(ID_BYTES).hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+def new_packed_ids(rng: Random, count: int) -> bytes:
+    return rng.randbytes(ID_BYTES * count)
+
+
+def pack_ids(ids: Iterable[str]) -> bytes:
+    return bytes.fromhex("".join(ids).replace("-", ""))
+
+
+def unpack_ids(packed: bytes) -> list[str]:
+    digits = packed.hex()
+    return [
+        f"{digits[at : at + 8]}-{digits[at + 8 : at + 12]}-{digits[at + 12 : at + 16]}-"
+        f"{digits[at + 16 : at + 20]}-{digits[at + 20 : at + 32]}"
+        for at in range(0, len(digits), 2 * ID_BYTES)
+    ]

@@ -1,0 +1,153 @@
+"""A job: one immutable version of what a user asked for, and the record that holds its versions and its status."""
+
+from typing import Any, Literal
+
+from steppe.model.base import Record
+from steppe.model.group import Group
+from steppe.model.placement import Affinity, Constraint, Spread
+from steppe.model.policy import UpdatePolicy
+
+JobType = Literal["service", "batch", "system", "sysbatch"]
+JobStatus = Literal["pending", "running", "dead"]
+JobKey = tuple[str, str]  # namespace and id
+
+MIN_PRIORITY, MAX_PRIORITY = 1, 100
+
+
+class Periodic(Record, frozen=True):
+    crons: tuple[str, ...]
+    time_zone: str = ""  # empty: UTC
+    prohibit_overlap: bool = False
+    enabled: bool = True
+
+
+class Parameterized(Record, frozen=True):
+    payload: Literal["optional", "required", "forbidden"] = "optional"
+    meta_required: tuple[str, ...] = ()
+    meta_optional: tuple[str, ...] = ()
+
+
+class Link(Record, frozen=True):
+    label: str
+    url: str
+
+
+class JobUi(Record, frozen=True):
+    description: str = ""
+    links: tuple[Link, ...] = ()
+
+
+class Job(Record, frozen=True):
+    """One version of a job. It never changes once registered, so allocations simply refer to it."""
+
+    id: str
+    groups: tuple[Group, ...] = ()
+    namespace: str = "default"
+    name: str = ""
+    type: JobType = "service"
+    priority: int = 50
+    region: str = "global"
+    datacenters: tuple[str, ...] = ("*",)  # may hold `*` wildcards
+    node_pool: str = "default"
+    all_at_once: bool = False
+    constraints: tuple[Constraint, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    update: UpdatePolicy | None = None  # only shown; what is in force is in each group
+    periodic: Periodic | None = None
+    parameterized: Parameterized | None = None
+    meta: dict[str, str] = {}
+    ui: JobUi | None = None
+    stop: bool = False
+
+    # Set when a periodic or parameterized job launches this one
+    parent_id: str = ""
+    dispatched: bool = False
+    payload: bytes = b""
+    idempotency_token: str = ""
+
+    # Set on registration
+    version: int = 0
+    create_index: int = 0  # of version 0, which tells a job from a purged one of the same id
+    modify_index: int = 0  # of this version
+    submit_time_ns: int = 0
+
+    @property
+    def key(self) -> JobKey:
+        return (self.namespace, self.id)
+
+    @property
+    def is_template(self) -> bool:
+        """Whether it only launches children, and never has allocations of its own."""
+        return self.periodic is not None or (self.parameterized is not None and not self.dispatched)
+
+    @property
+    def runs_to_completion(self) -> bool:
+        return self.type == "batch" or self.type == "sysbatch"
+
+    @property
+    def runs_on_every_node(self) -> bool:
+        return self.type == "system" or self.type == "sysbatch"
+
+    def group(self, name: str) -> Group | None:
+        for group in self.groups:
+            if group.name == name:
+                return group
+        return None
+
+    def is_version(self, other: "Job") -> bool:
+        """Whether two versions of the job with this key are the same one."""
+        return self.version == other.version and self.create_index == other.create_index
+
+
+class Source(Record, frozen=True):
+    """The file that a version was made from."""
+
+    text: str
+    format: str = "hcl2"
+    variable_flags: dict[str, str] = {}
+    variables: str = ""
+
+
+class VersionTag(Record, frozen=True):
+    name: str
+    description: str = ""
+    time_ns: int = 0
+
+
+class Version(Record, frozen=True):
+    """A job version, with what can be said of it later."""
+
+    job: Job
+    stable: bool = False
+    tag: VersionTag | None = None
+    source: Source | None = None
+
+
+class ScalingEvent(Record, frozen=True):
+    group: str
+    previous_count: int = 0
+    count: int | None = None  # None: only a message from an autoscaler
+    message: str = ""
+    error: bool = False
+    meta: dict[str, Any] = {}
+    eval_id: str = ""
+    time_ns: int = 0
+    index: int = 0
+
+
+class JobRecord(Record, frozen=True):
+    versions: tuple[Version, ...]  # newest first
+    status: JobStatus = "pending"
+    withdrawn: bool = False  # an operator deleted its evaluation, so it wants nothing until it is evaluated again
+    scaling_events: tuple[ScalingEvent, ...] = ()  # newest first
+    last_launch_ns: int = 0  # of a periodic job: the latest time that was launched or skipped
+    modify_index: int = 0
+    modify_time_ns: int = 0
+
+    @property
+    def job(self) -> Job:
+        return self.versions[0].job
+
+    def version(self, number: int) -> Version | None:
+        return next((each for each in self.versions if each.job.version == number), None)

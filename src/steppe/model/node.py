@@ -1,0 +1,112 @@
+"""A node: what it says of itself, and what the cluster says of it."""
+
+from typing import Literal
+
+from steppe.model.base import Record
+from steppe.model.group import Size
+
+NodeStatus = Literal["ready", "down", "disconnected"]
+NO_SIZE = Size()
+
+
+class Driver(Record, frozen=True):
+    healthy: bool = True
+    description: str = ""
+
+
+class DeviceGroup(Record, frozen=True):
+    """Devices of one model. Attribute values may carry a unit, as in "16 GiB"."""
+
+    vendor: str
+    type: str
+    model: str
+    ids: tuple[str, ...]
+    attributes: dict[str, str] = {}
+
+
+class Fingerprint(Record, frozen=True):
+    """What a node's agent finds on its machine and in its settings."""
+
+    name: str
+    capacity: Size
+    reserved: Size = NO_SIZE  # the part of `capacity` that is kept for the machine itself
+    datacenter: str = "dc1"
+    node_class: str = ""
+    pool: str = "default"
+    attributes: dict[str, str] = {}
+    meta: dict[str, str] = {}
+    drivers: dict[str, Driver] = {}
+    devices: tuple[DeviceGroup, ...] = ()
+    cores: int = 1
+    address: str = "127.0.0.1"  # where its tasks' ports are
+    interface: str = "lo"
+    min_dynamic_port: int = 20000
+    max_dynamic_port: int = 32000
+    reserved_ports: tuple[int, ...] = ()
+
+
+class Drain(Record, frozen=True):
+    """The latest drain of a node, under way or ended."""
+
+    status: Literal["draining", "complete", "canceled"] = "draining"
+    deadline_ns: int = 0  # as asked for: a duration; 0 for none, negative for at once
+    force_at_ns: int = 0  # when whatever is left is stopped; 0 for never
+    ignore_system_jobs: bool = False
+    meta: dict[str, str] = {}
+    start_time_ns: int = 0
+    update_time_ns: int = 0
+
+
+class NodeEvent(Record, frozen=True):
+    message: str
+    subsystem: str = "Cluster"
+    time_ns: int = 0
+    index: int = 0
+
+
+class Node(Record, frozen=True):
+    id: str
+    fingerprint: Fingerprint
+    secret_digest: bytes = b""  # of the secret that the agent chose at first start, so that no other can take its id
+    status: NodeStatus = "ready"
+    status_time_ns: int = 0
+    eligible: bool = True
+    drain: Drain | None = None
+    dynamic_meta: dict[str, str | None] = {}  # over the fingerprint's; None hides a key
+    events: tuple[NodeEvent, ...] = ()  # the latest few, oldest first
+    create_index: int = 0
+    modify_index: int = 0
+
+    @property
+    def draining(self) -> bool:
+        return self.drain is not None and self.drain.status == "draining"
+
+    @property
+    def accepts_work(self) -> bool:
+        return self.status == "ready" and self.eligible
+
+    @property
+    def meta(self) -> dict[str, str]:
+        if not self.dynamic_meta:
+            return self.fingerprint.meta
+        merged = self.fingerprint.meta | self.dynamic_meta
+        return {key: value for key, value in merged.items() if value is not None}
+
+    def lookup(self, name: str) -> str | None:
+        """The value of a name that a job writes between `${` and `}`, or None if this node has none."""
+        if name.startswith("attr."):
+            return self.fingerprint.attributes.get(name[5:])
+        if name.startswith("meta."):
+            return self.meta.get(name[5:])
+        match name:
+            case "node.unique.id":
+                return self.id
+            case "node.unique.name":
+                return self.fingerprint.name
+            case "node.datacenter":
+                return self.fingerprint.datacenter
+            case "node.class":
+                return self.fingerprint.node_class
+            case "node.pool":
+                return self.fingerprint.pool
+        return None

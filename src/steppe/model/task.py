@@ -1,0 +1,58 @@
+"""A task: one process, and what it needs."""
+
+from typing import Any, Literal
+
+from steppe.model.base import SECOND, Record
+from steppe.model.placement import Affinity, Constraint
+from steppe.model.policy import RestartPolicy
+from steppe.model.service import Service
+
+
+class DeviceRequest(Record, frozen=True):
+    name: str  # "type", "vendor/type" or "vendor/type/model"
+    count: int = 1
+    constraints: tuple[Constraint, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
+
+
+class Resources(Record, frozen=True):
+    cpu: int = 100  # MHz
+    memory_mb: int = 300
+    devices: tuple[DeviceRequest, ...] = ()
+
+
+class Lifecycle(Record, frozen=True):
+    hook: Literal["prestart", "poststart", "poststop"]
+    sidecar: bool = False
+
+
+class LogPolicy(Record, frozen=True):
+    max_files: int = 10
+    max_file_mb: int = 10
+    disabled: bool = False
+
+
+DEFAULT_RESOURCES = Resources()
+DEFAULT_RESTART = RestartPolicy()
+DEFAULT_LOGS = LogPolicy()
+
+
+class Task(Record, frozen=True):
+    name: str
+    driver: str
+    config: dict[str, Any] = {}
+    user: str = ""
+    env: dict[str, str] = {}
+    meta: dict[str, str] = {}
+    resources: Resources = DEFAULT_RESOURCES
+    constraints: tuple[Constraint, ...] = ()
+    affinities: tuple[Affinity, ...] = ()
+    services: tuple[Service, ...] = ()
+    restart: RestartPolicy = DEFAULT_RESTART  # in force: the group's, with the task's own settings over it
+    kill_signal: str = ""  # empty: the driver's choice
+    kill_timeout_ns: int = 5 * SECOND
+    shutdown_delay_ns: int = 0
+    leader: bool = False
+    lifecycle: Lifecycle | None = None
+    logs: LogPolicy = DEFAULT_LOGS
+    payload_file: str = ""  # where a dispatched job's payload goes, under the task's local/

@@ -1,0 +1,1 @@
+"""State in, plan out: what each job wants, and where it goes."""

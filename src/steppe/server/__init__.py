@@ -1,0 +1,1 @@
+"""The asyncio shell around the leader: commits, blocking reads and node sessions."""

@@ -1,0 +1,1 @@
+"""Simulated nodes that speak the real node protocol."""

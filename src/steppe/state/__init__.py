@@ -1,0 +1,1 @@
+"""The cluster's state as a pure fold of journal entries over a snapshot."""
