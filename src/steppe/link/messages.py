@@ -5,6 +5,8 @@ A node dials `LINK_PATH` and says `Hello`. The server answers `Rejected` and han
 after a reconnection both simply do.
 """
 
+from typing import Literal
+
 import msgspec
 
 from steppe.model.allocation import Allocation, AllocationReport, Usage
@@ -85,8 +87,8 @@ class Orders(Message, frozen=True):
 class StreamFrame(Message, frozen=True):
     """A piece of one of the calls that share the link: logs, files, exec and the like. See `streams`."""
 
-    stream: int
-    kind: str
+    stream: int  # positive from the end that opened the call, and the negative of that from the end that serves it
+    kind: Literal["open", "item", "credit", "end", "refusal", "cancel"]
     data: bytes = b""
 
 

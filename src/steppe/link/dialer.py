@@ -1,0 +1,255 @@
+"""The node's end of the link, for real and simulated nodes alike.
+
+It stays connected to one of the servers for as long as it runs. The latest report on each allocation is kept until a
+server confirms that it is durable, so none is lost with a connection or a server.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Generic, Protocol, TypeVar
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from steppe.link.calls import Call, Item
+from steppe.link.messages import (
+    LINK_PATH,
+    Heartbeat,
+    HeartbeatEcho,
+    Hello,
+    Receipt,
+    Rejected,
+    Report,
+    StreamFrame,
+    Welcome,
+    encode,
+)
+from steppe.link.streams import Multiplexer, Stream
+from steppe.model.allocation import AllocationReport, Usage
+from steppe.model.base import SECOND
+from steppe.model.errors import Forbidden, Invalid
+
+PATIENCE_SECONDS = 10.0  # for an answer to a hello or a heartbeat
+_FIRST_RETRY_SECONDS = 0.05
+_LONGEST_RETRY_SECONDS = 3.0
+_CLOSE_SECONDS = 0.5
+
+_log = logging.getLogger(__name__)
+
+Housekeeping = Rejected | Welcome | HeartbeatEcho | Receipt | StreamFrame
+OrdersT = TypeVar("OrdersT")  # simulated nodes decode only a part of their orders
+OrdersT_contra = TypeVar("OrdersT_contra", contravariant=True)
+
+
+class LinkedNode(Protocol[OrdersT_contra]):
+    def obey(self, orders: OrdersT_contra) -> None: ...
+
+    def usage(self) -> dict[str, Usage]: ...
+
+    async def serve(self, call: Call, stream: Stream) -> Item | None: ...
+
+
+def open_session() -> aiohttp.ClientSession:
+    """A session that any number of dialers can share. It takes no proxy from the environment."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+        trust_env=False,
+    )
+
+
+def link_urls(servers: Sequence[str]) -> list[str]:
+    if not servers:
+        raise Invalid("A node needs a server to join. Give its URL, as in --servers http://10.0.0.1:4646.")
+    urls = []
+    for server in servers:
+        url = server if "://" in server else f"http://{server}"
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise Invalid(f'"{server}" is not the URL of a server. Write it as in http://10.0.0.1:4646.')
+        urls.append(url.rstrip("/") + LINK_PATH)
+    return urls
+
+
+def retry_delay_seconds(failures: int, rng: random.Random) -> float:
+    # Nodes lose a server together; jitter spreads their return.
+    return min(_FIRST_RETRY_SECONDS * 2.0 ** min(failures, 16), _LONGEST_RETRY_SECONDS) * rng.uniform(0.5, 1)
+
+
+_rng = random.Random()
+
+
+class Dialer(Generic[OrdersT]):
+    def __init__(
+        self,
+        servers: Sequence[str],
+        hello: Hello,
+        node: LinkedNode[OrdersT],
+        decode: Callable[[bytes], Housekeeping | OrdersT],
+        *,
+        patience_seconds: float = PATIENCE_SECONDS,
+        quiet: bool = False,
+    ) -> None:
+        self.region = ""
+        self.connected = False
+        self.last_contact = time.monotonic()
+        self._urls = link_urls(servers)
+        self._hello = hello
+        self._node = node
+        self._decode = decode
+        self._patience_seconds = patience_seconds
+        self._log_level = logging.DEBUG if quiet else logging.INFO
+
+        self._sequence = 0
+        self._unsent: dict[str, AllocationReport] = {}
+        self._unconfirmed: deque[Report] = deque()
+        self._frames: deque[StreamFrame] = deque()
+        self._heartbeat_seconds = 0.0
+        self._heartbeat_due = False
+        self._heartbeat_timer: asyncio.TimerHandle | None = None
+        self._work = asyncio.Event()
+
+    @property
+    def settled(self) -> bool:
+        """Whether every report has been confirmed."""
+        return not self._unsent and not self._unconfirmed
+
+    def report(self, report: AllocationReport) -> None:
+        self._unsent[report.id] = report
+        self._work.set()
+
+    def heartbeat_now(self) -> None:
+        self._heartbeat_due = True
+        self._work.set()
+
+    async def run(self, session: aiohttp.ClientSession) -> None:
+        """Until cancelled. Raises `Forbidden` if a server rejects this node."""
+        failures = 0
+        for url in itertools.cycle(self._urls):
+            began = time.monotonic()
+            try:
+                await self._connect(session, url)
+                cause = "it closed the connection"
+            except TimeoutError:
+                cause = "it does not answer"
+            except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+                cause = str(error) or type(error).__name__
+            # A server that welcomes us and hangs up at once must not be hammered.
+            failures = 0 if self.last_contact - began > 1 else failures + 1
+            if failures <= len(self._urls) or failures % 20 == 0:
+                _log.log(self._log_level, "No link to %s: %s. Trying again.", url.removesuffix(LINK_PATH), cause)
+            await asyncio.sleep(retry_delay_seconds(failures // len(self._urls), _rng))
+
+    async def _connect(self, session: aiohttp.ClientSession, url: str) -> None:
+        async with asyncio.timeout(self._patience_seconds):
+            socket = await session.ws_connect(url, max_msg_size=0)
+        calls = Multiplexer(self._send_frame, self._node.serve)
+        try:
+            async with asyncio.timeout(self._patience_seconds) as silence:
+                await socket.send_bytes(encode(self._hello))
+                writer = asyncio.create_task(self._write(socket, silence))
+                try:
+                    await self._read(socket, silence, calls, url)
+                finally:
+                    writer.cancel()
+        finally:
+            calls.close()
+            self._forget_connection()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await socket.close()
+
+    async def _read(
+        self, socket: aiohttp.ClientWebSocketResponse, silence: asyncio.Timeout, calls: Multiplexer, url: str
+    ) -> None:
+        while (frame := await socket.receive()).type is aiohttp.WSMsgType.BINARY:
+            self.last_contact = time.monotonic()
+            if silence.when() is not None:
+                silence.reschedule(None)
+            message = self._decode(frame.data)
+            if isinstance(message, HeartbeatEcho):
+                if message.heartbeat_ns / SECOND != self._heartbeat_seconds:
+                    self._pace(message.heartbeat_ns)
+            elif isinstance(message, Receipt):
+                while self._unconfirmed and self._unconfirmed[0].sequence <= message.sequence:
+                    self._unconfirmed.popleft()
+            elif isinstance(message, StreamFrame):
+                calls.receive(message)
+            elif isinstance(message, Welcome):
+                _log.log(self._log_level, "Joined the server at %s", url.removesuffix(LINK_PATH))
+                self.region, self.connected = message.region, True
+                self._pace(message.heartbeat_ns)
+                self._work.set()
+            elif isinstance(message, Rejected):
+                raise Forbidden(f'The server rejected node "{self._hello.fingerprint.name}": {message.reason}')
+            else:
+                self._node.obey(message)
+
+    async def _write(self, socket: aiohttp.ClientWebSocketResponse, silence: asyncio.Timeout) -> None:
+        """Heartbeats go first and calls' frames last, so that a busy stream delays nothing."""
+        with contextlib.suppress(aiohttp.ClientError, OSError):  # the reader meets the same failure
+            while True:
+                await self._work.wait()
+                if self.connected and self._heartbeat_due:
+                    self._heartbeat_due = False
+                    self._expect_answer(silence)
+                    await socket.send_bytes(encode(Heartbeat(self._node.usage())))
+                elif self.connected and self._unsent:
+                    self._sequence += 1
+                    report = Report(self._sequence, tuple(self._unsent.values()))
+                    self._unsent.clear()
+                    self._unconfirmed.append(report)
+                    self._expect_answer(silence)
+                    await socket.send_bytes(encode(report))
+                elif self._frames:
+                    self._expect_progress(silence)
+                    await socket.send_bytes(encode(self._frames.popleft()))
+                else:
+                    self._work.clear()
+
+    def _expect_answer(self, silence: asyncio.Timeout) -> None:
+        if silence.when() is None and not silence.expired():
+            silence.reschedule(asyncio.get_running_loop().time() + self._patience_seconds)
+
+    def _expect_progress(self, silence: asyncio.Timeout) -> None:
+        """A frame gets no answer, but if sending it blocks, the next heartbeat cannot start the clock either."""
+        if silence.when() is None and not silence.expired():
+            silence.reschedule(asyncio.get_running_loop().time() + self._heartbeat_seconds + self._patience_seconds)
+
+    def _send_frame(self, frame: StreamFrame) -> None:
+        self._frames.append(frame)
+        self._work.set()
+
+    def _pace(self, heartbeat_ns: int) -> None:
+        self._heartbeat_seconds = heartbeat_ns / SECOND
+        self._schedule_heartbeat(self._heartbeat_seconds * _rng.uniform(0.5, 1))
+
+    def _schedule_heartbeat(self, seconds: float) -> None:
+        if self._heartbeat_timer:
+            self._heartbeat_timer.cancel()
+        self._heartbeat_timer = asyncio.get_running_loop().call_later(seconds, self._beat)
+
+    def _beat(self) -> None:
+        self.heartbeat_now()
+        self._schedule_heartbeat(self._heartbeat_seconds)
+
+    def _forget_connection(self) -> None:
+        self.connected = False
+        if self._heartbeat_timer:
+            self._heartbeat_timer.cancel()
+        self._frames.clear()
+        again = {each.id: each for report in self._unconfirmed for each in report.allocations}
+        self._unsent = again | self._unsent
+        self._unconfirmed.clear()

@@ -1,0 +1,229 @@
+"""Thousands of nodes in one process. Each has a real link to the server, and runs nothing."""
+
+import asyncio
+import contextlib
+import functools
+import gc
+import hashlib
+import logging
+import re
+import resource
+import time
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from steppe.link.calls import Call, Item
+from steppe.link.dialer import Dialer, Housekeeping, open_session
+from steppe.link.messages import LINK_VERSION, Hello, Message, Orders, decode_from_server
+from steppe.link.streams import Stream
+from steppe.model.allocation import Allocation, AllocationReport, Health, TaskEvent, TaskState, Usage
+from steppe.model.errors import Conflict, Invalid
+from steppe.model.node import Fingerprint
+from steppe.sim.inventory import read_inventory
+
+_SPARE_FILES = 64
+_PATIENCE_SECONDS = 30.0  # they share one loop, and often one machine with a busy server
+_JOINING_AT_ONCE = 100  # stays within a server's listen backlog
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ns|us|µs|ms|s|m|h)")
+
+_log = logging.getLogger(__name__)
+
+
+async def simulate_nodes(file: Path, servers: Sequence[str], *, idle: bool) -> None:
+    """Join the nodes that `file` describes, until cancelled."""
+    fingerprints = read_inventory(file)
+    _allow_open_files(len(fingerprints) + _SPARE_FILES)
+    kind = _IdleNode if idle else _BusyNode
+    dialers = [kind(servers, fingerprint).dialer for fingerprint in fingerprints]
+    async with open_session() as session:
+        links: list[asyncio.Task[None]] = []
+        try:
+            for first in range(0, len(dialers), _JOINING_AT_ONCE):
+                batch = dialers[first : first + _JOINING_AT_ONCE]
+                links += [asyncio.create_task(dialer.run(session)) for dialer in batch]
+                await _joined(batch, links[first:], servers)
+            _log.info("%d simulated nodes have joined", len(dialers))
+            gc.freeze()  # otherwise each full collection walks every connection
+            await asyncio.gather(*links)
+        finally:
+            gc.unfreeze()
+            for link in links:
+                link.cancel()
+            await asyncio.gather(*links, return_exceptions=True)
+
+
+async def _joined(dialers: Sequence[Dialer[Any]], links: Sequence[asyncio.Task[None]], servers: Sequence[str]) -> None:
+    complain_at = time.monotonic() + 5
+    while not all(dialer.connected for dialer in dialers):
+        for link in links:
+            if link.done():
+                link.result()
+        if time.monotonic() > complain_at:
+            _log.warning("Still waiting for a server at %s", ", ".join(servers))
+            complain_at += 60
+        await asyncio.sleep(0.02)
+
+
+def _allow_open_files(needed: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= needed:
+        return
+    try:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (needed, hard if hard == resource.RLIM_INFINITY else max(hard, needed))
+        )
+    except (OSError, ValueError):
+        raise Invalid(
+            f"These nodes need {needed} open files, and the limit is {hard}. "
+            "Raise it with `ulimit -n`, or split the nodes between several processes."
+        ) from None
+
+
+def _hello(fingerprint: Fingerprint) -> Hello:
+    digest = hashlib.sha256(f"simulated node {fingerprint.name}".encode()).digest()
+    return Hello(LINK_VERSION, str(uuid.UUID(bytes=digest[:16])), digest[16:].hex(), fingerprint)
+
+
+class _SimulatedNode:
+    def usage(self) -> dict[str, Usage]:
+        return {}
+
+    async def serve(self, call: Call, stream: Stream) -> Item | None:
+        raise Conflict("This node is simulated, so it has no processes, files or statistics. Ask a real node.")
+
+
+class _Wish(msgspec.Struct, gc=False):
+    id: str
+    desired_status: str = "run"
+
+
+class _Wishes(msgspec.Struct, array_like=True, gc=False):
+    job: msgspec.Raw
+    allocations: tuple[_Wish, ...]
+
+
+class _SkimmedOrders(Message, frozen=True, tag="Orders"):
+    """All that an idle node needs of its orders. The job, which is most of them, is skipped."""
+
+    assignments: tuple[_Wishes, ...] = ()
+
+
+_skim: msgspec.msgpack.Decoder[Housekeeping | _SkimmedOrders] = msgspec.msgpack.Decoder(Housekeeping | _SkimmedOrders)
+
+
+class _IdleNode(_SimulatedNode):
+    """Never starts an allocation, but confirms its stop."""
+
+    def __init__(self, servers: Sequence[str], fingerprint: Fingerprint) -> None:
+        self.dialer: Dialer[_SkimmedOrders] = Dialer(
+            servers, _hello(fingerprint), self, _skim.decode, patience_seconds=_PATIENCE_SECONDS, quiet=True
+        )
+
+    def obey(self, orders: _SkimmedOrders) -> None:
+        for assignment in orders.assignments:
+            for wish in assignment.allocations:
+                if wish.desired_status != "run":
+                    self.dialer.report(AllocationReport(wish.id, "complete"))
+
+
+class _BusyNode(_SimulatedNode):
+    """Reports each allocation running and healthy at once, and a batch one complete after its `simulate_duration`."""
+
+    def __init__(self, servers: Sequence[str], fingerprint: Fingerprint) -> None:
+        self.dialer: Dialer[Orders] = Dialer(
+            servers,
+            _hello(fingerprint),
+            self,
+            decode_from_server.decode,
+            patience_seconds=_PATIENCE_SECONDS,
+            quiet=True,
+        )
+        self._reports: dict[str, AllocationReport] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+
+    def obey(self, orders: Orders) -> None:
+        mentioned = set()
+        for assignment in orders.assignments:
+            for allocation in assignment.attached():
+                mentioned.add(allocation.id)
+                self._take(allocation, repeat=orders.complete)
+        for id in (*orders.ended, *orders.forgotten, *(self._reports.keys() - mentioned if orders.complete else ())):
+            self._reports.pop(id, None)
+            self._cancel_timer(id)
+
+    def _take(self, allocation: Allocation, *, repeat: bool) -> None:
+        known = self._reports.get(allocation.id)
+        if known and known.client_status != "running":
+            self.dialer.report(known)
+        elif allocation.desired_status != "run":
+            self._end(allocation.id, "Killed")
+        elif known is None:
+            self._start(allocation)
+        elif repeat or known.deployment_id != allocation.deployment_id:
+            self._report(_running(allocation, known.tasks))
+
+    def _start(self, allocation: Allocation) -> None:
+        if allocation.job.runs_to_completion:
+            text = allocation.job.meta.get("simulate_duration", "1s")
+            if (seconds := _seconds(text)) is None:
+                problem = f'The meta value simulate_duration is "{text}". Write a duration such as "1m30s".'
+                self._report(AllocationReport(allocation.id, "failed", problem))
+                return
+            self._timers[allocation.id] = asyncio.get_running_loop().call_later(
+                seconds, self._end, allocation.id, "Terminated"
+            )
+        now_ns = time.time_ns()
+        events = (TaskEvent("Started", now_ns, "Task started by client"),)
+        tasks = tuple(
+            TaskState(task.name, "running", start_time_ns=now_ns, events=events) for task in allocation.group.tasks
+        )
+        self._report(_running(allocation, tasks))
+
+    def _end(self, id: str, event_type: str) -> None:
+        self._cancel_timer(id)
+        now_ns = time.time_ns()
+        if event_type == "Killed":
+            event = TaskEvent(event_type, now_ns, "Task successfully killed")
+        else:
+            event = TaskEvent(event_type, now_ns, "Exit Code: 0", exit_code=0)
+        report = self._reports.get(id) or AllocationReport(id, "pending")
+        tasks = tuple(
+            msgspec.structs.replace(task, state="dead", finish_time_ns=now_ns, events=(*task.events, event))
+            for task in report.tasks
+        )
+        self._report(
+            msgspec.structs.replace(
+                report, client_status="complete", description="All tasks have completed", tasks=tasks
+            )
+        )
+
+    def _report(self, report: AllocationReport) -> None:
+        self._reports[report.id] = report
+        self.dialer.report(report)
+
+    def _cancel_timer(self, id: str) -> None:
+        with contextlib.suppress(KeyError):
+            self._timers.pop(id).cancel()
+
+
+def _running(allocation: Allocation, tasks: tuple[TaskState, ...]) -> AllocationReport:
+    update = allocation.group.update
+    manual = allocation.deployment_id and update is not None and update.health_check == "manual"
+    health = Health(True, time.time_ns()) if allocation.job.type == "service" or allocation.deployment_id else None
+    return AllocationReport(
+        allocation.id, "running", "Tasks are running", tasks, None if manual else health, allocation.deployment_id
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _seconds(duration: str) -> float | None:
+    if duration == "0":
+        return 0.0
+    if not duration or _DURATION_PART.sub("", duration):
+        return None
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION_PART.findall(duration))
