@@ -1,0 +1,53 @@
+"""The argument and flags of the commands that read a job file."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from steppe.cli.command import pairs, read_input, switch
+from steppe.client.jobfile import Specification, parse_job
+from steppe.model.errors import Invalid
+
+_PARAMETERS = (
+    click.argument("path", metavar="FILE", type=click.Path(readable=False, allow_dash=True)),
+    click.option("--var", "variables", multiple=True, metavar="NAME=VALUE", help="Set a variable. May repeat."),
+    click.option(
+        "--var-file",
+        "variable_files",
+        multiple=True,
+        metavar="FILE",
+        type=click.Path(readable=False),
+        help="Read variables from a file. May repeat.",
+    ),
+    switch("--json", "is_json", help="The file is JSON. A name that ends in .json says the same."),
+    click.option(
+        "--hcl2-strict/--no-hcl2-strict",
+        "strict",
+        default=True,
+        help="Refuse values for variables that the file does not declare. Default: on.",
+    ),
+    switch("--json-output", "json", help="Print the result as JSON."),
+)
+
+
+def job_file_parameters(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Parameters whose values can be handed straight to `read_job`."""
+    for parameter in reversed(_PARAMETERS):
+        function = parameter(function)
+    return function
+
+
+def read_job(
+    path: str, variables: Sequence[str], variable_files: Sequence[str], is_json: bool, strict: bool
+) -> Specification:
+    if "://" in path:
+        raise Invalid("Steppe does not fetch job files. Download it first, or pipe it in and give - as the file.")
+    return parse_job(
+        read_input(path, "job file"),
+        "<stdin>" if path == "-" else path,
+        variables=pairs(variables, "A -var"),
+        variable_files=variable_files,
+        is_json=is_json,
+        strict=strict,
+    )

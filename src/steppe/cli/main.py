@@ -1,0 +1,126 @@
+"""The `steppe` command: its tree of subcommands, and how their failures reach the user."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+from click.exceptions import Exit, NoArgsIsHelpError
+
+from steppe.cli.flags import normalize
+from steppe.cli.menu import Menu, UnknownCommand
+from steppe.cli.output import Output
+from steppe.model.errors import Refusal
+
+_UNKNOWN_COMMAND, _INTERRUPTED, _READER_GONE = 127, 130, 141
+
+
+def _commands(module: str, *names: str) -> dict[str, str | Menu]:
+    """Commands that are functions of one module. A function has its command's name, with `_` for `-`."""
+    return {name.rstrip("_"): f"{module}:{name.replace('-', '_')}" for name in names}
+
+
+_JOB = {
+    **_commands("job.submit", "run", "validate", "dispatch", "init"),
+    **_commands("job.plan", "plan"),
+    **_commands("job.status", "status", "allocs", "deployments", "scaling-events"),
+    **_commands("job.versions", "inspect", "history", "revert"),
+    **_commands("job.control", "stop", "start", "scale", "eval_", "promote"),
+    **_commands("job.restart", "restart"),
+    "periodic": Menu("Work with periodic jobs.", _commands("job.control", "force")),
+    "tag": Menu("Name a job's versions.", _commands("job.versions", "apply", "unset")),
+}
+_ALLOC = {
+    **_commands("alloc.status", "status", "checks"),
+    **_commands("alloc.files", "logs", "fs"),
+    **_commands("alloc.control", "exec_", "signal", "restart", "stop"),
+}
+_NODE = {
+    **_commands("node.status", "status"),
+    **_commands("node.control", "drain", "eligibility"),
+    "meta": Menu("Read and change a node's metadata.", _commands("node.meta", "read", "apply")),
+    "pool": Menu("Work with node pools.", _commands("node.pool", "list_", "info", "apply", "delete", "jobs", "nodes")),
+}
+_OPERATOR = {
+    **_commands("operator.broker", "maintenance"),
+    **_commands("operator.metrics", "metrics"),
+    "broker": Menu("Watch and pause the evaluation broker.", _commands("operator.broker", "status", "pause", "resume")),
+    "scheduler": Menu(
+        "Set how work is placed.", _commands("operator.scheduler", "get-config", "set-config", "workers")
+    ),
+    "snapshot": Menu("Save and restore the cluster's state.", _commands("operator.snapshot", "save", "restore")),
+}
+_STEPPE = {
+    **_commands("agent", "agent", "simulate"),
+    **_commands("cluster", "status", "version", "agent-info"),
+    **_commands("completion", "completion"),
+    **{name: _JOB[name] for name in ("run", "plan", "validate", "stop", "start")},
+    **{name: _ALLOC[name] for name in ("logs", "exec")},
+    "job": Menu("Run, inspect and change jobs.", _JOB),
+    "alloc": Menu("Inspect and control allocations.", _ALLOC),
+    "eval": Menu(
+        "Inspect, reorder and delete evaluations.",
+        _commands("evaluation", "list_", "status", "delete", "purge", "priority", "force"),
+    ),
+    "deployment": Menu(
+        "Follow and steer rollouts.", _commands("deployment", "list_", "status", "promote", "fail", "pause", "resume")
+    ),
+    "node": Menu("Inspect and drain nodes.", _NODE),
+    "namespace": Menu("Work with namespaces.", _commands("namespace", "list_", "status", "apply", "delete")),
+    "service": Menu("Look up registered services.", _commands("service", "list_", "info")),
+    "server": Menu("Inspect the servers.", _commands("cluster", "members")),
+    "system": Menu("Maintain the cluster's state.", _commands("cluster", "gc")),
+    "operator": Menu("Control the whole cluster.", _OPERATOR),
+}
+
+
+class _Root(Menu):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] in (["-v"], ["-version"], ["--version"]):
+            args = ["version", *args[1:]]
+        return super().parse_args(ctx, normalize(ctx, args))
+
+
+steppe = _Root("Run jobs on a cluster. Flags take one dash or two; add -h to any command for its flags.", _STEPPE)
+
+
+def run(words: Sequence[str]) -> int:
+    """Carry out one command line, and return its exit status."""
+    errors = Output(sys.stderr)
+    try:
+        with steppe.make_context("steppe", list(words), help_option_names=["-h", "--help"]) as context:
+            steppe.invoke(context)
+        sys.stdout.flush()
+    except Exit as ending:
+        return ending.exit_code
+    except NoArgsIsHelpError as error:
+        errors.text(error.format_message())
+        return 1
+    except click.UsageError as error:
+        errors.error(error.format_message())
+        if error.ctx is None:
+            return 1
+        errors.line(f"See `{error.ctx.command_path} -h`.")
+        return _UNKNOWN_COMMAND if isinstance(error, UnknownCommand) else getattr(error.ctx.command, "error_status", 1)
+    except click.ClickException as error:
+        errors.error(error.format_message())
+        return error.exit_code
+    except Refusal as refusal:
+        errors.error(str(refusal))
+        return 1
+    except (KeyboardInterrupt, click.Abort):
+        errors.line()
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return _READER_GONE
+    return 0
+
+
+def main() -> NoReturn:
+    if request := os.environ.get("_STEPPE_COMPLETE"):
+        from steppe.cli.completion import complete
+
+        sys.exit(complete(steppe, request))
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,244 @@
+"""Requests to the HTTP API. An error answer becomes a `Refusal`, and a write is never sent twice."""
+
+import contextlib
+import http.client
+import json
+import socket
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
+from urllib.parse import quote, urlencode, urlsplit
+
+from steppe.client.connection import Connections
+from steppe.client.settings import Settings
+from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
+
+Json = dict[str, Any]
+Params = Mapping[str, object]
+
+ANSWER_SECONDS = 120.0  # for an answer to begin, beyond any wait that the request asks for
+OUTAGE_SECONDS = 60.0  # how long a wait outlasts a server that is away, as during a restart
+_LONGEST_BLOCK_SECONDS = 600.0
+_CHUNK_BYTES = 64 * 1024
+_BROKEN = (OSError, http.client.HTTPException)
+_REFUSALS: dict[int, type[Refusal]] = {401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict}
+
+
+class Reply(NamedTuple):
+    value: Any
+    change_index: int
+    next_token: str
+
+
+def route(*parts: str | int) -> str:
+    """The path under /v1 made of these parts, each of which stays one part whatever it holds."""
+    return "/v1/" + "/".join(quote(str(part), safe="", errors="surrogateescape") for part in parts)
+
+
+class Deadline:
+    """The end of a caller's patience. Without seconds it never comes."""
+
+    def __init__(self, seconds: float | None = None, waiting_for: str = "") -> None:
+        self._seconds = seconds
+        self._start = time.monotonic()
+        self.waiting_for = waiting_for
+
+    def limit(self, seconds: float) -> float:
+        """As much of `seconds` as is left. Raises `TimeoutError` if nothing is."""
+        if self._seconds is None:
+            return seconds
+        left = self._start + self._seconds - time.monotonic()
+        if left <= 0:
+            raise TimeoutError(f"Gave up after {self._seconds:g} seconds of waiting for {self.waiting_for}.")
+        return min(seconds, left)
+
+    def allow(self, seconds: float) -> float:
+        """Like `limit`, but always long enough for a server to answer, so that even a late caller gets one look."""
+        if self._seconds is None:
+            return seconds
+        return min(seconds, max(self._start + self._seconds - time.monotonic(), 5.0))
+
+
+class Stream:
+    """An answer that is read as it arrives. Another thread may interrupt it."""
+
+    def __init__(self, sock: socket.socket, response: http.client.HTTPResponse) -> None:
+        self.socket = sock
+        self.response = response
+        self._interrupted = False
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            while chunk := self.response.read1(_CHUNK_BYTES):
+                yield chunk
+            if self.response.length:
+                raise http.client.IncompleteRead(b"", self.response.length)
+        except _BROKEN as error:
+            if not self._interrupted:
+                raise Unavailable(f"The connection broke before the answer was complete: {_cause(error)}.") from None
+        finally:
+            self.close()
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        with contextlib.suppress(OSError):  # it has already ended
+            self.socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.response.close()
+        self.socket.close()
+
+
+class Api:
+    def __init__(self, settings: Settings, on_broker_paused: Callable[[], None] | None = None) -> None:
+        self.settings = settings
+        self.broker_paused = False  # as of the latest answer
+        self._on_broker_paused = on_broker_paused
+        self._connections = Connections(settings)
+        self._base = urlsplit(settings.address).path
+        self._answer_seconds = ANSWER_SECONDS
+
+    def be_impatient(self, seconds: float) -> None:
+        """Give up on a connection or an answer after this long."""
+        self._answer_seconds = self._connections.connect_seconds = seconds
+
+    def get(self, path: str, **params: object) -> Any:
+        return self.send("GET", path, params).value
+
+    def put(self, path: str, body: object = None, **params: object) -> Any:
+        return self.send("PUT", path, params, body).value
+
+    def delete(self, path: str, body: object = None, **params: object) -> Any:
+        return self.send("DELETE", path, params, body).value
+
+    def send(self, method: str, path: str, params: Params, body: object = None, seconds: float | None = None) -> Reply:
+        """One request with JSON both ways. Parameters that are None are left out."""
+        try:
+            content = None if body is None else json.dumps(body, allow_nan=False).encode()
+        except (TypeError, ValueError) as error:
+            raise Invalid(f"The request cannot be written as JSON: {error}.") from None
+        seconds = seconds or self._answer_seconds + (_LONGEST_BLOCK_SECONDS if params.get("index") else 0)
+        connection, _, response = self._exchange(
+            method, path, params, content, {"Content-Type": "application/json"} if content else {}, seconds
+        )
+        try:
+            answer = response.read()
+        except _BROKEN as error:
+            connection.close()
+            raise self._lost(method, error) from None
+        self._connections.give_back(connection)
+        try:
+            value = json.loads(answer) if answer.strip() else None
+            index = int(response.headers.get("X-Nomad-Index") or 0)
+        except ValueError:
+            raise Unavailable(
+                f"{self.settings.address} did not answer {path} with JSON. Is it the address of a Steppe agent?"
+            ) from None
+        return Reply(value, index, response.headers.get("X-Nomad-NextToken", ""))
+
+    def stream(
+        self,
+        method: str,
+        path: str,
+        params: Params,
+        content: IO[bytes] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Stream:
+        """A request whose answer may be long, or endless."""
+        _, sock, response = self._exchange(method, path, params, content, headers or {}, ANSWER_SECONDS)
+        sock.settimeout(None)
+        return Stream(sock, response)
+
+    def await_change(self, path: str, params: Params, index: int, seconds: float, deadline: Deadline) -> Reply:
+        """A read that returns once the answer is newer than `index`, or after `seconds`. Index 0 reads at once."""
+        away_since = None
+        while True:
+            wait = deadline.limit(seconds) if index else 0
+            blocking = {"index": index, "wait": f"{wait * 1000 + 1:.0f}ms"} if index else {}
+            try:
+                return self.send("GET", path, {**params, **blocking}, seconds=wait + deadline.allow(ANSWER_SECONDS))
+            except Unavailable:
+                away_since = away_since or time.monotonic()
+                if time.monotonic() - away_since > OUTAGE_SECONDS:
+                    raise
+                time.sleep(deadline.limit(0.5))
+
+    def watch(self, path: str, params: Params, deadline: Deadline, seconds: float = 10.0) -> Iterator[Any]:
+        """The answer now, then at each change and at least every `seconds`."""
+        index = 0
+        while True:
+            started = time.monotonic()
+            reply = self.await_change(path, params, index, seconds, deadline)
+            yield reply.value
+            if index:  # a busy table wakes its readers at every write; they need not all be seen
+                time.sleep(max(0.0, started + 0.05 - time.monotonic()))
+            index = max(reply.change_index, 1)
+
+    def close(self) -> None:
+        self._connections.close()
+
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        params: Params,
+        content: bytes | IO[bytes] | None,
+        headers: Mapping[str, str],
+        seconds: float,
+    ) -> tuple[http.client.HTTPConnection, socket.socket, http.client.HTTPResponse]:
+        target = self._target(path, params)
+        if self.settings.token:
+            headers = {**headers, "X-Nomad-Token": self.settings.token}
+        while True:
+            try:
+                connection, reused = self._connections.take()
+            except _BROKEN as error:
+                raise Unavailable(
+                    f"Cannot reach the cluster at {self.settings.address}: {_cause(error)}. "
+                    "Start an agent with `steppe agent --dev`, or set STEPPE_ADDR to where one is running."
+                ) from None
+            try:
+                sock = connection.sock
+                sock.settimeout(seconds)
+                connection.request(method, target, content, headers)
+                response = connection.getresponse()
+                complaint = response.read() if response.status >= 300 else None
+            except _BROKEN as error:
+                connection.close()
+                if reused and method == "GET" and not isinstance(error, TimeoutError):
+                    continue  # the server closed an idle connection just as we took it
+                raise self._lost(method, error) from None
+            self._note_broker(response)
+            if complaint is None:
+                return connection, sock, response
+            self._connections.give_back(connection)
+            raise _refusal(response, complaint)
+
+    def _target(self, path: str, params: Params) -> str:
+        given = {name: value for name, value in params.items() if value is not None}
+        defaults = {"namespace": self.settings.namespace, "region": self.settings.region}
+        query = {name: value for name, value in defaults.items() if value} | given
+        text = {name: str(value).lower() if isinstance(value, bool) else value for name, value in query.items()}
+        return self._base + path + (f"?{urlencode(text, doseq=True, errors='surrogateescape')}" if text else "")
+
+    def _note_broker(self, response: http.client.HTTPResponse) -> None:
+        was_paused = self.broker_paused
+        self.broker_paused = response.headers.get("X-Steppe-Broker-Paused") == "true"
+        if self.broker_paused and not was_paused and self._on_broker_paused:
+            self._on_broker_paused()
+
+    def _lost(self, method: str, error: Exception) -> Unavailable:
+        doubt = "" if method == "GET" else " The change may or may not have been made, so check before you repeat it."
+        return Unavailable(f"The connection to {self.settings.address} broke: {_cause(error)}.{doubt}")
+
+
+def _refusal(response: http.client.HTTPResponse, complaint: bytes) -> Refusal:
+    status = response.status
+    text = complaint.decode(errors="replace").strip() or f"The server answered {status} {response.reason}."
+    if status < 400:
+        return Invalid(f"The server redirects to {response.headers.get('Location')}. Use that address instead.")
+    return _REFUSALS.get(status, Invalid if status < 500 else Unavailable)(text)
+
+
+def _cause(error: Exception) -> str:
+    return (getattr(error, "strerror", None) or str(error) or type(error).__name__).strip().rstrip(".")

@@ -1,0 +1,127 @@
+"""Sockets to the cluster: TLS, a proxy if the environment names one, and reuse."""
+
+import base64
+import http.client
+import os
+import select
+import socket
+import ssl
+from functools import cached_property
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from steppe.client.settings import Settings
+from steppe.model.errors import Invalid
+
+
+class _Connection(http.client.HTTPConnection):
+    """Unlike `HTTPSConnection`, it can check the certificate against a name other than the one it dials."""
+
+    tls: ssl.SSLContext | None = None
+    server_name = ""
+
+    def connect(self) -> None:
+        super().connect()
+        if self.tls:
+            self.sock = self.tls.wrap_socket(self.sock, server_hostname=self.server_name)
+
+
+class Connections:
+    """Open connections to one address. Each has one user at a time, so threads may share the pool."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.connect_seconds = 10.0
+        self._settings = settings
+        self._url = urlsplit(settings.address)
+        self._idle: list[http.client.HTTPConnection] = []
+
+    def take(self) -> tuple[http.client.HTTPConnection, bool]:
+        """A connection, and whether it has been used before."""
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return self._dial(), False
+            if not _has_input(connection.sock):  # input on an idle connection is the server hanging up
+                return connection, True
+            connection.close()
+
+    def give_back(self, connection: http.client.HTTPConnection) -> None:
+        if connection.sock is not None:
+            self._idle.append(connection)
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
+
+    def _dial(self) -> http.client.HTTPConnection:
+        host = self._url.hostname or ""
+        port = self._url.port or (443 if self._url.scheme == "https" else 80)
+        if proxy := self._proxy:
+            connection = _Connection(proxy.hostname or "", proxy.port or 80, timeout=self.connect_seconds)
+            connection.set_tunnel(host, port, _proxy_headers(proxy))
+        else:
+            connection = _Connection(host, port, timeout=self.connect_seconds)
+        connection.tls = self._tls
+        connection.server_name = self._settings.tls_server_name or host
+        try:
+            connection.connect()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @cached_property
+    def _proxy(self) -> SplitResult | None:
+        variable = f"{self._url.scheme}_proxy"
+        proxy = os.environ.get(variable) or os.environ.get(variable.upper())
+        host = self._url.hostname or ""
+        if not proxy or host in ("localhost", "::1") or host.startswith("127."):
+            return None
+        from urllib.request import proxy_bypass  # slow to import, and seldom needed
+
+        return None if proxy_bypass(self._url.netloc) else urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext | None:
+        if self._url.scheme != "https":
+            return None
+        settings = self._settings
+        if settings.client_key and not settings.client_cert:
+            raise Invalid("A client key was given without its certificate. Give both.")
+        try:
+            context = ssl.create_default_context(cafile=settings.ca_cert or None, cadata=_authorities(settings))
+            if settings.client_cert:
+                context.load_cert_chain(settings.client_cert, settings.client_key)
+        except (OSError, ValueError) as error:
+            files = filter(None, (settings.ca_cert or settings.ca_path, settings.client_cert, settings.client_key))
+            raise Invalid(f"Cannot load the TLS files {', '.join(files)}: {error}") from None
+        if settings.tls_skip_verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+
+def _authorities(settings: Settings) -> str | None:
+    """The certificates in the CA folder. OpenSSL's own `capath` would see only files that are named by hash."""
+    if settings.ca_cert or not settings.ca_path:
+        return None
+    from pathlib import Path
+
+    text = "\n".join(file.read_text("ascii", "ignore") for file in Path(settings.ca_path).iterdir() if file.is_file())
+    if not text:
+        raise ValueError("the folder holds no certificate")
+    return text
+
+
+def _proxy_headers(proxy: SplitResult) -> dict[str, str]:
+    if not proxy.username:
+        return {}
+    login = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
+    return {"Proxy-Authorization": f"Basic {base64.b64encode(login.encode()).decode()}"}
+
+
+def _has_input(sock: socket.socket) -> bool:
+    poll = select.poll()
+    poll.register(sock, select.POLLIN)
+    return bool(poll.poll(0))

@@ -1,0 +1,113 @@
+"""From the start of an id, or a node's name, to the one object that it means."""
+
+import re
+
+from steppe.client.api import Api, Json, route
+from steppe.model.errors import Conflict, Invalid, NotFound, did_you_mean
+
+_ID_SHAPE = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
+_MOST_SHOWN = 10
+
+
+class Ambiguous(Conflict):
+    """A prefix that several objects share."""
+
+
+def is_id_prefix(text: str) -> bool:
+    return _ID_SHAPE.startswith(re.sub("[0-9a-f]", "x", text.replace("x", "?")))
+
+
+def with_prefix(api: Api, kind: str, prefix: str, most: int) -> list[Json]:
+    """List entries of allocations, evaluations, deployments or nodes. Without a namespace set, all are searched."""
+    if not is_id_prefix(prefix):
+        return []
+    whole_bytes = (prefix.rstrip("-")[:-1] if len(prefix.replace("-", "")) % 2 else prefix).rstrip("-")
+    found: list[Json] = []
+    params = {"prefix": whole_bytes or None, "namespace": api.settings.namespace or "*", "per_page": max(most, 200)}
+    while True:
+        reply = api.send("GET", route(f"{kind}s"), params)
+        found += [each for each in reply.value or [] if each["ID"].startswith(prefix)]
+        if len(found) >= most or not reply.next_token:
+            return found[:most]
+        params["next_token"] = reply.next_token
+
+
+def find_by_id(api: Api, kind: str, prefix: str) -> Json:
+    """The object or its list entry. Either has `ID`, and `Namespace` if its kind does."""
+    if not prefix:
+        raise Invalid(f"The {kind}'s id is empty.")
+    if len(prefix) == len(_ID_SHAPE) and is_id_prefix(prefix):
+        try:
+            whole: Json = api.get(route(kind, prefix))
+        except NotFound:
+            raise NotFound(f'No {kind} has the id "{prefix}".') from None
+        return whole
+    found = with_prefix(api, kind, prefix.lower(), _MOST_SHOWN + 1)
+    if not found:
+        raise NotFound(f'No {kind} has an id that starts with "{prefix}".')
+    return _only(kind, prefix, found)
+
+
+def find_node(api: Api, name_or_prefix: str) -> Json:
+    """A name wins over a prefix, since a node can be called "db1"."""
+    if len(name_or_prefix) >= 8 and is_id_prefix(name_or_prefix):
+        try:
+            return find_by_id(api, "node", name_or_prefix)
+        except NotFound:
+            pass  # it may yet be a name
+    nodes = api.get(route("nodes")) or []
+    found = [node for node in nodes if node["Name"] == name_or_prefix]
+    found = found or [node for node in nodes if name_or_prefix and node["ID"].startswith(name_or_prefix.lower())]
+    if not found:
+        hint = did_you_mean(name_or_prefix, (node["Name"] for node in nodes))
+        raise NotFound(f'No node has the name or id "{name_or_prefix}".{hint}')
+    return _only("node", name_or_prefix, found)
+
+
+def find_job(api: Api, prefix: str) -> Json:
+    """The job with exactly this id, or else the only one whose id starts with it."""
+    if not prefix:
+        raise Invalid("The job's id is empty.")
+    if api.settings.namespace != "*":
+        try:
+            job: Json = api.get(route("job", prefix))
+        except NotFound:
+            pass  # so it is a prefix
+        else:
+            return job
+    entries = api.get(route("jobs"), prefix=prefix) or []
+    found = [each for each in entries if each["ID"] == prefix]
+    # A parent's children all start with its id, and would make every prefix of it ambiguous.
+    ids = {each["ID"] for each in entries}
+    found = found or [each for each in entries if each.get("ParentID") not in ids]
+    if not found:
+        raise no_such_job(api, prefix)
+    entry = _only("job", prefix, found)
+    job = api.get(route("job", entry["ID"]), namespace=entry["Namespace"])
+    return job
+
+
+def no_such_job(api: Api, job_id: str) -> NotFound:
+    namespace = api.settings.namespace or "default"
+    where = "any namespace" if namespace == "*" else f'namespace "{namespace}"'
+    others = api.get(route("jobs"), namespace="*", per_page=1000) or []
+    if elsewhere := [each["Namespace"] for each in others if each["ID"] == job_id]:
+        hint = f' There is one in namespace "{elsewhere[0]}".'
+    else:
+        hint = did_you_mean(job_id, (each["ID"] for each in others if namespace in ("*", each["Namespace"])))
+    return NotFound(f'There is no job "{job_id}" in {where}.{hint}')
+
+
+def _only(kind: str, prefix: str, found: list[Json]) -> Json:
+    if len(found) == 1:
+        return found[0]
+    lines = [
+        "  ".join(["", each["ID"], *(each[key] for key in _telling_fields(kind) if each.get(key))])
+        for each in found[:_MOST_SHOWN]
+    ]
+    more = ["  and more"] if len(found) > _MOST_SHOWN else []
+    raise Ambiguous("\n".join([f'More than one {kind} matches "{prefix}". Say which:', *lines, *more]))
+
+
+def _telling_fields(kind: str) -> tuple[str, ...]:
+    return {"job": ("Namespace",), "allocation": ("Name",), "node": ("Name",)}.get(kind, ("JobID",))

@@ -1,0 +1,65 @@
+"""Where the cluster is and who is calling: what the caller said, then STEPPE_* variables, then their NOMAD_* twins."""
+
+import os
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from steppe.model.errors import Invalid
+
+DEFAULT_ADDRESS = "http://127.0.0.1:4646"
+
+_VARIABLES = {
+    "address": "ADDR",
+    "token": "TOKEN",
+    "namespace": "NAMESPACE",
+    "region": "REGION",
+    "ca_cert": "CACERT",
+    "ca_path": "CAPATH",
+    "client_cert": "CLIENT_CERT",
+    "client_key": "CLIENT_KEY",
+    "tls_server_name": "TLS_SERVER_NAME",
+}
+
+
+class Settings(NamedTuple):
+    address: str = DEFAULT_ADDRESS
+    token: str | None = None
+    namespace: str | None = None
+    region: str | None = None
+    ca_cert: str | None = None
+    ca_path: str | None = None
+    client_cert: str | None = None
+    client_key: str | None = None
+    tls_server_name: str | None = None
+    tls_skip_verify: bool = False
+
+    def __repr__(self) -> str:
+        return f"Settings({self.address!r})"  # never the token
+
+
+def from_environment(name: str) -> str | None:
+    return os.environ.get(f"STEPPE_{name}") or os.environ.get(f"NOMAD_{name}") or None
+
+
+def read_settings(*, tls_skip_verify: bool = False, **given: str | None) -> Settings:
+    values = {field: given.get(field) or from_environment(variable) for field, variable in _VARIABLES.items()}
+    address = _checked_address(values.pop("address") or DEFAULT_ADDRESS)
+    token = (values["token"] or "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise Invalid("The token has characters that no token has. Check how it was copied.")
+    values["token"] = token or None
+    skip_verify = tls_skip_verify or (from_environment("SKIP_VERIFY") or "").lower() in ("1", "t", "true")
+    return Settings(address=address, tls_skip_verify=skip_verify, **values)
+
+
+def _checked_address(address: str) -> str:
+    full = address if "://" in address else f"http://{address}"
+    try:
+        url = urlsplit(full)
+        usable = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+        usable = usable and not (url.query or url.fragment or url.username)
+    except ValueError:
+        usable = False
+    if not usable or not full.isascii() or not full.isprintable() or " " in full:
+        raise Invalid(f'"{address}" is not the address of a cluster. Write it like {DEFAULT_ADDRESS}.')
+    return full.rstrip("/")
