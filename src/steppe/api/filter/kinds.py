@@ -1,0 +1,153 @@
+"""What can be filtered. A filter sees an object's full shape, even where the list shows only an entry."""
+
+from collections.abc import Callable
+from functools import cache
+from operator import attrgetter
+from typing import Any
+
+from steppe.api.filter import specimens
+from steppe.api.filter.predicate import Kind
+from steppe.api.filter.schema import Schema, infer
+from steppe.api.shapes.allocation import allocation_shape
+from steppe.api.shapes.base import Json, NodeLookup
+from steppe.api.shapes.cluster import namespace_shape, node_pool_shape
+from steppe.api.shapes.deployment import deployment_shape
+from steppe.api.shapes.evaluation import evaluation_shape
+from steppe.api.shapes.job import job_shape
+from steppe.api.shapes.node import node_shape
+from steppe.api.shapes.service import ServiceInstance, service_shape
+from steppe.jobspec.encode import encode_job
+from steppe.model.allocation import Allocation
+from steppe.model.cluster import Namespace, NodePool
+from steppe.model.deployment import Deployment
+from steppe.model.evaluation import Evaluation
+from steppe.model.job import Job, JobRecord
+from steppe.model.node import Node
+
+
+def _schema(shape: Callable[..., object], *specimen: object) -> Callable[[], Schema]:
+    return cache(lambda: infer(shape(*specimen)))
+
+
+def _attributes(**paths: str) -> dict[str, Callable[[Any], object]]:
+    return {field: attrgetter(path) for field, path in paths.items()}
+
+
+JOBS: Kind[JobRecord] = Kind(
+    "a job",
+    _schema(job_shape, specimens.JOB),
+    job_shape,
+    {
+        **_attributes(
+            ID="job.id",
+            Name="job.name",
+            Namespace="job.namespace",
+            ParentID="job.parent_id",
+            Type="job.type",
+            Priority="job.priority",
+            NodePool="job.node_pool",
+            Datacenters="job.datacenters",
+            Stop="job.stop",
+            Dispatched="job.dispatched",
+            Version="job.version",
+            Status="status",
+        ),
+        "Meta": lambda record: record.job.meta or None,
+        # Nomad's CLI asks whether these are nil, and for most jobs they are.
+        "Periodic": lambda record: record.job.periodic and job_shape(record)["Periodic"],
+        "ParameterizedJob": lambda record: record.job.parameterized and job_shape(record)["ParameterizedJob"],
+    },
+)
+
+EVALUATIONS: Kind[Evaluation] = Kind(
+    "an evaluation",
+    _schema(evaluation_shape, specimens.EVALUATION),
+    evaluation_shape,
+    _attributes(
+        ID="id",
+        Namespace="namespace",
+        JobID="job_id",
+        Type="job_type",
+        Priority="priority",
+        TriggeredBy="trigger",
+        Status="status",
+        NodeID="node_id",
+        DeploymentID="deployment_id",
+    ),
+)
+
+DEPLOYMENTS: Kind[Deployment] = Kind(
+    "a deployment",
+    _schema(deployment_shape, specimens.DEPLOYMENT),
+    deployment_shape,
+    _attributes(ID="id", Namespace="namespace", JobID="job_id", JobVersion="job_version", Status="status"),
+)
+
+NAMESPACES: Kind[Namespace] = Kind(
+    "a namespace", _schema(namespace_shape, specimens.NAMESPACE), namespace_shape, _attributes(Name="name")
+)
+
+NODE_POOLS: Kind[NodePool] = Kind(
+    "a node pool", _schema(node_pool_shape, specimens.NODE_POOL), node_pool_shape, _attributes(Name="name")
+)
+
+SERVICES: Kind[ServiceInstance] = Kind(
+    "a service",
+    _schema(service_shape, specimens.SERVICE),
+    service_shape,
+    _attributes(ServiceName="registration.name", Tags="registration.tags", JobID="allocation.job.id"),
+)
+
+_ALLOCATION_SCHEMA = _schema(allocation_shape, specimens.ALLOCATION, specimens.NODE)
+_ALLOCATION_FIELDS = _attributes(
+    ID="id",
+    Name="name",
+    Namespace="job.namespace",
+    JobID="job.id",
+    JobType="job.type",
+    JobVersion="job.version",
+    TaskGroup="group_name",
+    NodeID="node_id",
+    EvalID="eval_id",
+    DeploymentID="deployment_id",
+    DesiredStatus="desired_status",
+    ClientStatus="client_status",
+)
+
+
+def allocations(node_of: NodeLookup) -> Kind[Allocation]:
+    """Make one for each request: it keeps the job versions that it has encoded."""
+    jobs: dict[int, tuple[Job, Json]] = {}  # each holds its job, so that no id is reused meanwhile
+
+    def job_of(allocation: Allocation) -> Json:
+        job = allocation.job
+        if id(job) not in jobs:
+            jobs[id(job)] = (job, encode_job(job))
+        return jobs[id(job)][1]
+
+    def node_name(allocation: Allocation) -> str:
+        node = node_of(allocation.node_id)
+        return node.fingerprint.name if node else ""
+
+    def shape(allocation: Allocation) -> Json:
+        return allocation_shape(allocation, node_of(allocation.node_id), job_of(allocation))
+
+    return Kind("an allocation", _ALLOCATION_SCHEMA, shape, _ALLOCATION_FIELDS | {"Job": job_of, "NodeName": node_name})
+
+
+_NODE_SCHEMA = _schema(node_shape, specimens.NODE, "")
+_NODE_FIELDS = _attributes(
+    ID="id",
+    Name="fingerprint.name",
+    Datacenter="fingerprint.datacenter",
+    NodeClass="fingerprint.node_class",
+    NodePool="fingerprint.pool",
+    Attributes="fingerprint.attributes",
+    Meta="meta",
+    Status="status",
+    Drain="draining",
+) | {"SchedulingEligibility": lambda node: "eligible" if node.eligible else "ineligible"}
+
+
+def nodes(http_address: str) -> Kind[Node]:
+    return Kind("a node", _NODE_SCHEMA, lambda node: node_shape(node, http_address), _NODE_FIELDS)

@@ -1,0 +1,110 @@
+"""One object of each kind with every optional part filled in. Their shapes tell `schema` which fields exist.
+
+A part that is left out here still filters rightly, but a misspelt field inside it is not caught.
+"""
+
+from steppe.api.shapes.service import ServiceInstance
+from steppe.model.allocation import Allocation, DeviceGrant, Health, Port, Reschedule, TaskEvent, TaskState
+from steppe.model.cluster import Namespace, NodePool
+from steppe.model.deployment import Deployment, Rollout
+from steppe.model.evaluation import Evaluation, Exhausted, HostShared, Shortfall
+from steppe.model.group import Group, Network, PortRequest, Size
+from steppe.model.job import Job, JobRecord, JobUi, Link, Parameterized, Periodic, Version, VersionTag
+from steppe.model.node import DeviceGroup, Drain, Driver, Fingerprint, Node, NodeEvent
+from steppe.model.placement import Affinity, Constraint, Spread, SpreadTarget
+from steppe.model.policy import DisconnectPolicy, MigratePolicy, ReschedulePolicy, ScalingPolicy, UpdatePolicy
+from steppe.model.service import Check, CheckRestart, Registration, Service
+from steppe.model.task import DeviceRequest, Lifecycle, Resources, Task
+
+_MAP = {"x": "x"}
+_LIST = ("x",)
+_CONSTRAINTS = (Constraint("x", "=", "x"),)
+_AFFINITIES = (Affinity(_CONSTRAINTS[0]),)
+_SPREADS = (Spread("x", targets=(SpreadTarget("x"),)),)
+_CHECK = Check("x", "http", 1, 1, headers={"x": _LIST}, args=_LIST, restart=CheckRestart())
+_SERVICES = (Service("x", tags=_LIST, canary_tags=_LIST, meta=_MAP, canary_meta=_MAP, checks=(_CHECK,)),)
+
+_TASK = Task(
+    "x",
+    "x",
+    env=_MAP,
+    meta=_MAP,
+    resources=Resources(devices=(DeviceRequest("x", 1, _CONSTRAINTS, _AFFINITIES),)),
+    constraints=_CONSTRAINTS,
+    affinities=_AFFINITIES,
+    services=_SERVICES,
+    lifecycle=Lifecycle("prestart"),
+    payload_file="x",
+)
+_GROUP = Group(
+    "x",
+    (_TASK,),
+    meta=_MAP,
+    constraints=_CONSTRAINTS,
+    affinities=_AFFINITIES,
+    spreads=_SPREADS,
+    network=Network(ports=(PortRequest("static", 1, 1), PortRequest("dynamic", 0, 1))),
+    services=_SERVICES,
+    shutdown_delay_ns=1,
+    reschedule=ReschedulePolicy(),
+    update=UpdatePolicy(),
+    migrate=MigratePolicy(),
+    disconnect=DisconnectPolicy(stop_on_client_after_ns=1),
+    scaling=ScalingPolicy(),
+)
+_JOB = Job(
+    "x",
+    (_GROUP,),
+    constraints=_CONSTRAINTS,
+    affinities=_AFFINITIES,
+    spreads=_SPREADS,
+    update=UpdatePolicy(),
+    periodic=Periodic(_LIST),
+    parameterized=Parameterized(meta_required=_LIST, meta_optional=_LIST),
+    meta=_MAP,
+    ui=JobUi(links=(Link("x", "x"),)),
+    payload=b"x",
+)
+
+JOB = JobRecord((Version(_JOB, tag=VersionTag("x")),))
+ALLOCATION = Allocation(
+    "x",
+    "x",
+    0,
+    "x",
+    "x",
+    _JOB,
+    ports=(Port("static", 1), Port("dynamic", 2)),
+    devices=(DeviceGrant("x", "x", "x", "x", _LIST),),
+    migrate=True,
+    force_reschedule=True,
+    no_shutdown_delay=True,
+    reschedules=(Reschedule(1, "x", "x"),),
+    preempted=_LIST,
+    tasks=(TaskState("x", "dead", False, 1, 1, 1, 1, (TaskEvent("x", 1, details=_MAP),)),),
+    health=Health(True, 1),
+)
+EVALUATION = Evaluation(
+    "x",
+    "x",
+    "job-register",
+    wait_until_ns=1,
+    shortfalls=(Shortfall("x", 1, 2, {"x": 2}, ((HostShared(), 1), (Exhausted("cpu"), 1))),),
+)
+NODE = Node(
+    "x",
+    Fingerprint(
+        "x",
+        Size(),
+        attributes=_MAP,
+        meta=_MAP,
+        drivers={"x": Driver()},
+        devices=(DeviceGroup("x", "x", "x", _LIST, _MAP),),
+    ),
+    drain=Drain(force_at_ns=1, meta=_MAP, start_time_ns=1, update_time_ns=1),
+    events=(NodeEvent("x", time_ns=1),),
+)
+DEPLOYMENT = Deployment("x", "x", {"x": Rollout(progress_by_ns=1, canary_ids=_LIST)})
+NAMESPACE = Namespace("x", meta=_MAP)
+NODE_POOL = NodePool("x", meta=_MAP, algorithm="spread")
+SERVICE = ServiceInstance(Registration("x", "x", tags=_LIST), ALLOCATION, NODE)

@@ -1,0 +1,71 @@
+"""Namespaces, node pools and the scheduler's configuration."""
+
+import base64
+import hashlib
+
+import msgspec
+
+from steppe.api.shapes.base import Json
+from steppe.model.cluster import Namespace, NodePool, SchedulerSettings
+
+
+def namespace_shape(namespace: Namespace) -> Json:
+    return {
+        "Name": namespace.name,
+        "Description": namespace.description,
+        "Meta": namespace.meta or None,
+        "Quota": "",
+        "Capabilities": None,
+        "NodePoolConfiguration": None,
+        "VaultConfiguration": None,
+        "ConsulConfiguration": None,
+        "Hash": _hash(namespace.name, namespace.description, namespace.meta),
+        "CreateIndex": namespace.create_index,
+        "ModifyIndex": namespace.modify_index,
+    }
+
+
+def node_pool_shape(pool: NodePool) -> Json:
+    scheduler = {"SchedulerAlgorithm": pool.algorithm, "MemoryOversubscriptionEnabled": None}
+    return {
+        "Name": pool.name,
+        "Description": pool.description,
+        "Meta": pool.meta or None,
+        "SchedulerConfiguration": scheduler if pool.algorithm else None,
+        "NodeIdentityTTL": 0,
+        "Hash": _hash(pool.name, pool.description, pool.meta, pool.algorithm),
+        "CreateIndex": pool.create_index,
+        "ModifyIndex": pool.modify_index,
+    }
+
+
+def scheduler_configuration_shape(settings: SchedulerSettings) -> Json:
+    """The whole answer, with the settings themselves under `SchedulerConfig`."""
+    maintenance = settings.maintenance
+    configuration = {
+        "SchedulerAlgorithm": settings.algorithm,
+        "PreemptionConfig": {
+            "SystemSchedulerEnabled": settings.preempt_system,
+            "SysBatchSchedulerEnabled": settings.preempt_sysbatch,
+            "BatchSchedulerEnabled": settings.preempt_batch,
+            "ServiceSchedulerEnabled": settings.preempt_service,
+        },
+        "MemoryOversubscriptionEnabled": False,
+        "RejectJobRegistration": settings.reject_registration,
+        "PauseEvalBroker": settings.broker_paused,
+        "Maintenance": maintenance
+        and {"Who": maintenance.who, "Reason": maintenance.reason, "Since": maintenance.since_ns},
+        "CreateIndex": settings.create_index,
+        "ModifyIndex": settings.modify_index,
+    }
+    return {
+        "SchedulerConfig": configuration,
+        "Index": settings.modify_index,
+        "KnownLeader": True,
+        "LastContact": 0,
+        "NextToken": "",
+    }
+
+
+def _hash(*contents: object) -> str:
+    return base64.b64encode(hashlib.sha256(msgspec.json.encode(contents, order="sorted")).digest()).decode()

@@ -1,0 +1,87 @@
+"""An evaluation. Lists hold it in full; the stub is only for `RelatedEvals`."""
+
+from collections.abc import Iterable
+
+from msgspec import UNSET, UnsetType
+
+from steppe.api.shapes.base import Json, Shape, timestamp
+from steppe.api.shapes.placement import failed_groups_shape
+from steppe.model.evaluation import Evaluation
+
+
+class EvaluationStub(Shape, frozen=True):
+    ID: str
+    Namespace: str
+    Priority: int
+    Type: str
+    TriggeredBy: str
+    JobID: str
+    NodeID: str
+    DeploymentID: str
+    Status: str
+    StatusDescription: str
+    WaitUntil: str | None
+    NextEval: str
+    PreviousEval: str
+    BlockedEval: str
+    CreateIndex: int
+    ModifyIndex: int
+    CreateTime: int
+    ModifyTime: int
+
+
+class EvaluationShape(EvaluationStub, frozen=True):
+    JobModifyIndex: int
+    SnapshotIndex: int
+    FailedTGAllocs: dict[str, Json] | None
+    QueuedAllocations: dict[str, int] | None
+    RelatedEvals: list[EvaluationStub] | UnsetType
+    # Traces of how Nomad's own scheduler works
+    Wait: int = 0
+    NodeModifyIndex: int = 0
+    AnnotatePlan: bool = False
+    PlanAnnotations: None = None
+    ClassEligibility: None = None
+    EscapedComputedClass: bool = False
+    QuotaLimitReached: str = ""
+
+
+def evaluation_shape(evaluation: Evaluation, related: Iterable[Evaluation] | None = None) -> EvaluationShape:
+    shortfalls = evaluation.shortfalls
+    return EvaluationShape(
+        *_stub_fields(evaluation),
+        evaluation.job_modify_index,
+        0 if evaluation.status == "pending" else evaluation.modify_index,
+        failed_groups_shape(shortfalls) if shortfalls else None,
+        {each.group: each.missing for each in shortfalls} if shortfalls else None,
+        UNSET if related is None else [evaluation_stub(each) for each in related],
+    )
+
+
+def evaluation_stub(evaluation: Evaluation) -> EvaluationStub:
+    return EvaluationStub(*_stub_fields(evaluation))
+
+
+def _stub_fields(
+    evaluation: Evaluation,
+) -> tuple[str, str, int, str, str, str, str, str, str, str, str | None, str, str, str, int, int, int, int]:
+    return (
+        evaluation.id,
+        evaluation.namespace,
+        evaluation.priority,
+        evaluation.job_type,
+        evaluation.trigger,
+        evaluation.job_id,
+        evaluation.node_id,
+        evaluation.deployment_id,
+        evaluation.status,
+        evaluation.description,
+        timestamp(evaluation.wait_until_ns),
+        evaluation.next_id,
+        evaluation.previous_id,
+        evaluation.blocked_id,
+        evaluation.create_index,
+        evaluation.modify_index,
+        evaluation.create_time_ns,
+        evaluation.modify_time_ns,
+    )

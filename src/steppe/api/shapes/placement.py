@@ -1,0 +1,91 @@
+"""Placement metrics: the scheduler's typed reasons, in the words that Nomad's clients look for."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import assert_never
+
+from steppe.api.shapes.base import Json
+from steppe.model.evaluation import (
+    Exhausted,
+    FailedConstraint,
+    Full,
+    HostShared,
+    MissingDevice,
+    MissingDriver,
+    PortTaken,
+    PropertyFull,
+    Rejection,
+    Shortfall,
+)
+
+_NO_METRICS: Json = {
+    "NodePool": "",
+    "NodesInPool": 0,
+    "NodesAvailable": None,
+    "NodesEvaluated": 0,
+    "NodesFiltered": 0,
+    "NodesExhausted": 0,
+    "ConstraintFiltered": None,
+    "DimensionExhausted": None,
+    "CoalescedFailures": 0,
+    "ClassFiltered": None,
+    "ClassExhausted": None,
+    "QuotaExhausted": None,
+    "ResourcesExhausted": None,
+    "Scores": None,
+    "ScoreMetaData": None,
+    "AllocationTime": 0,
+}
+
+_DIMENSIONS = {
+    "dynamic ports": "network: dynamic port selection failed",
+    "devices": "devices: no devices match request",
+}
+
+
+def failed_groups_shape(shortfalls: Iterable[Shortfall], node_pool: str = "") -> dict[str, Json] | None:
+    """The `FailedTGAllocs` of an evaluation or a plan."""
+    return {each.group: _shortfall_metrics(each, node_pool) for each in shortfalls} or None
+
+
+def placed_metrics(node_pool: str) -> Json:
+    """Nothing is recorded of a placement that worked. Its own node counts, or Nomad's CLI says none was eligible."""
+    return _NO_METRICS | {"NodePool": node_pool, "NodesEvaluated": 1}
+
+
+def describe_rejection(reason: Rejection) -> str:
+    match reason:
+        case FailedConstraint(constraint):
+            return str(constraint)
+        case MissingDriver():
+            return "missing drivers"
+        case MissingDevice():
+            return "missing devices"
+        case HostShared():
+            return "distinct_hosts"
+        case PropertyFull(attribute, limit):
+            return f"distinct_property: {attribute} used by {limit} allocs"
+        case Exhausted(resource):
+            return _DIMENSIONS.get(resource, resource)
+        case PortTaken(label, port):
+            return f"network: reserved port collision {label}={port}"
+        case _:
+            assert_never(reason)
+
+
+def _shortfall_metrics(shortfall: Shortfall, node_pool: str) -> Json:
+    filtered: Counter[str] = Counter()
+    exhausted: Counter[str] = Counter()
+    for reason, nodes in shortfall.rejections:
+        (exhausted if isinstance(reason, Full) else filtered)[describe_rejection(reason)] += nodes
+    return _NO_METRICS | {
+        "NodePool": node_pool,
+        "NodesInPool": shortfall.nodes_in_pool,
+        "NodesAvailable": shortfall.nodes_by_datacenter,
+        "NodesEvaluated": filtered.total() + exhausted.total(),
+        "NodesFiltered": filtered.total(),
+        "NodesExhausted": exhausted.total(),
+        "ConstraintFiltered": dict(filtered) or None,
+        "DimensionExhausted": dict(exhausted) or None,
+        "CoalescedFailures": max(shortfall.missing - 1, 0),  # those beyond the first
+    }

@@ -1,0 +1,89 @@
+"""The room that an allocation holds, always as its own job version asked for it."""
+
+from steppe.api.shapes.base import Json
+from steppe.model.allocation import Allocation
+from steppe.model.group import Group
+from steppe.model.node import Node
+
+
+def group_resources(group: Group) -> Json:
+    """The `AllocatedResources` of any allocation of the group, before its ports and devices."""
+    return {
+        "Tasks": {
+            task.name: {
+                "Cpu": {"CpuShares": task.resources.cpu, "ReservedCores": None},
+                "Memory": {"MemoryMB": task.resources.memory_mb, "MemoryMaxMB": 0},
+                "Networks": None,
+                "Devices": None,
+            }
+            for task in group.tasks
+        },
+        "TaskLifecycles": {
+            task.name: task.lifecycle and {"Hook": task.lifecycle.hook, "Sidecar": task.lifecycle.sidecar}
+            for task in group.tasks
+        },
+        "Shared": {"DiskMB": group.disk_mb, "Networks": None, "Ports": None},
+    }
+
+
+def allocated_resources(allocation: Allocation, node: Node | None, of_group: Json) -> Json:
+    """`of_group` with the allocation's own ports and devices; the very same object if it has none."""
+    resources = of_group
+    if allocation.ports:
+        resources = resources | {"Shared": _shared(allocation, node.fingerprint.address if node else "")}
+    if allocation.devices:
+        tasks = {name: task | {"Devices": _devices(allocation, name)} for name, task in of_group["Tasks"].items()}
+        resources = resources | {"Tasks": tasks}
+    return resources
+
+
+def older_resources(group: Group, allocated: Json) -> Json:
+    """The three fields that came before `AllocatedResources`. Nomad's CLI still takes sizes from them."""
+    networks, size = allocated["Shared"]["Networks"], group.size
+    return {
+        "Resources": _older(size.cpu, size.memory_mb, size.disk_mb, networks) | {"MemoryMaxMB": size.memory_mb},
+        "SharedResources": _older(0, 0, size.disk_mb, networks),
+        "TaskResources": {task.name: _older(task.resources.cpu, task.resources.memory_mb) for task in group.tasks},
+    }
+
+
+def _shared(allocation: Allocation, address: str) -> Json:
+    group = allocation.group
+    static = {port.label for port in group.ports if port.static}
+    reserved: list[Json] = []
+    dynamic: list[Json] = []
+    ports = []
+    for port in allocation.ports:
+        common = {"Label": port.label, "Value": port.value, "To": port.to}
+        (reserved if port.label in static else dynamic).append(common | {"HostNetwork": "default"})
+        ports.append(common | {"HostIP": address})
+    network = {
+        "Mode": group.network.mode if group.network else "host",
+        "IP": address,
+        "ReservedPorts": reserved or None,
+        "DynamicPorts": dynamic or None,
+    }
+    return {"DiskMB": group.disk_mb, "Networks": [network], "Ports": ports}
+
+
+def _devices(allocation: Allocation, task: str) -> list[Json] | None:
+    return [
+        {"Vendor": grant.vendor, "Type": grant.type, "Name": grant.model, "DeviceIDs": grant.ids}
+        for grant in allocation.devices
+        if grant.task == task
+    ] or None
+
+
+def _older(cpu: int, memory_mb: int, disk_mb: int = 0, networks: list[Json] | None = None) -> Json:
+    return {
+        "CPU": cpu,
+        "Cores": 0,
+        "MemoryMB": memory_mb,
+        "MemoryMaxMB": 0,
+        "DiskMB": disk_mb,
+        "SecretsMB": 0,
+        "IOPS": 0,
+        "Networks": networks,
+        "Devices": None,
+        "NUMA": None,
+    }
