@@ -1,0 +1,117 @@
+"""Defaults written into a parsed job file, as `/v1/jobs/parse` shows them.
+
+This works on the JSON and not on the model, which has no room for a mistake or for a block that Steppe cannot run. Both
+must survive, so that submitting the result refuses them by name.
+"""
+
+import copy
+from typing import Any
+
+from steppe.jobspec import schema
+from steppe.jobspec.defaults import POLICIES, service_name
+from steppe.model.policy import DisconnectPolicy
+from steppe.model.service import CheckRestart
+from steppe.model.task import DEFAULT_LOGS, DEFAULT_RESOURCES, Task
+
+Json = dict[str, Any]
+
+_JOB = {
+    "AllAtOnce": False,
+    "ConsulNamespace": "",
+    "CreateIndex": 0,
+    "JobModifyIndex": 0,
+    "ModifyIndex": 0,
+    "Namespace": "default",
+    "NodePool": "",
+    "NomadTokenID": "",
+    "ParentID": "",
+    "Priority": 50,
+    "Region": "global",
+    "Stable": False,
+    "Status": "",
+    "StatusDescription": "",
+    "Stop": False,
+    "Type": "service",
+    "VaultNamespace": "",
+    "Version": 0,
+}
+_PERIODIC = {"Enabled": True, "Spec": "", "Specs": [], "SpecType": "cron", "ProhibitOverlap": False, "TimeZone": "UTC"}
+_TASK = Task(name="", driver="")
+
+
+def fill_defaults(data: Json) -> Json:
+    job = copy.deepcopy(data)
+    _fill(job, _JOB | {"Name": job.get("ID")})
+    policies = POLICIES.get(job["Type"], POLICIES["sysbatch"])
+    _policy(job, "Update", None, schema.UPDATE.show(policies.update) if policies.update else None)
+    if job.get("Periodic") is not None:
+        _fill(job["Periodic"], _PERIODIC)
+    _weights(job)
+    for group in job.get("TaskGroups") or ():
+        _policy(group, "RestartPolicy", None, schema.RESTART.show(policies.restart))
+        _policy(group, "Update", job.get("Update"), None)
+        reschedule, migrate = policies.reschedule, policies.migrate
+        _policy(
+            group, "ReschedulePolicy", job.get("Reschedule"), schema.RESCHEDULE.show(reschedule) if reschedule else None
+        )
+        _policy(group, "Migrate", job.get("Migrate"), schema.MIGRATE.show(migrate) if migrate else None)
+        _group(group, job["Name"])
+    return job
+
+
+def _group(group: Json, job: str) -> None:
+    scaling = group.get("Scaling")
+    _fill(group, {"Count": 1 if scaling is None or scaling.get("Min") is None else scaling["Min"]})
+    if scaling is not None:
+        _fill(scaling, {"Min": group["Count"], "Enabled": True})
+    _policy(group, "EphemeralDisk", None, {"SizeMB": 300, "Sticky": False, "Migrate": False})
+    if group.get("Disconnect") is not None:
+        _fill(group["Disconnect"], schema.DISCONNECT.show(DisconnectPolicy()))
+    _weights(group)
+    for service in group.get("Services") or ():
+        _service(service, job, group["Name"], None)
+    for task in group.get("Tasks") or ():
+        _fill(task, {"KillTimeout": _TASK.kill_timeout_ns})
+        _policy(task, "RestartPolicy", group["RestartPolicy"], None)
+        _policy(task, "LogConfig", None, schema.LOGS.show(DEFAULT_LOGS))
+        cpu = 0 if (task.get("Resources") or {}).get("Cores") else DEFAULT_RESOURCES.cpu
+        _policy(task, "Resources", None, {"CPU": cpu, "Cores": 0, "MemoryMB": DEFAULT_RESOURCES.memory_mb})
+        _weights(task)
+        for device in task["Resources"].get("Devices") or ():
+            _fill(device, {"Count": 1})
+            _weights(device)
+        for service in task.get("Services") or ():
+            _service(service, job, group["Name"], task["Name"])
+
+
+def _service(service: Json, job: str, group: str, task: str | None) -> None:
+    service["Name"] = service.get("Name") or service_name("", job, group, task)
+    defaults = {"AddressMode": "auto", "OnUpdate": "require_healthy", "Provider": "consul", "Cluster": "default"}
+    service |= {key: service.get(key) or default for key, default in defaults.items()}
+    for check in service.get("Checks") or ():
+        check["OnUpdate"] = check.get("OnUpdate") or service["OnUpdate"]
+        blocks = [block for owner in (service, check) if (block := owner.get("CheckRestart")) is not None]
+        if blocks:
+            check["CheckRestart"] = schema.CHECK_RESTART.show(CheckRestart()) | {
+                key: value
+                for block in blocks
+                for key, value in block.items()
+                if value or (key == "Grace" and value is not None)
+            }
+
+
+def _weights(owner: Json) -> None:
+    for rule in (*(owner.get("Affinities") or ()), *(owner.get("Spreads") or ())):
+        _fill(rule, {"Weight": 50})
+
+
+def _policy(owner: Json, key: str, outer: Json | None, default: Json | None) -> None:
+    """Complete a block from the one that encloses it, and then from its default."""
+    for fallback in (outer, default):
+        if fallback is not None:
+            owner[key] = owner.get(key) or {}
+            _fill(owner[key], fallback)
+
+
+def _fill(block: Json, defaults: Json) -> None:
+    block |= {key: copy.copy(default) for key, default in defaults.items() if block.get(key) is None}

@@ -1,0 +1,206 @@
+"""From the API's JSON to a job that is complete and valid.
+
+`schema` reads the JSON into what was given; here defaults are filled in and the model is built; `validate` judges it.
+The builders change the dicts that they are handed, which are the reader's own and not the caller's.
+"""
+
+from typing import Any
+
+from steppe.jobspec import schema
+from steppe.jobspec.block import Given
+from steppe.jobspec.defaults import DEFAULT_UPDATE, POLICIES, laid_over, service_name
+from steppe.jobspec.drivers import read_config
+from steppe.jobspec.errors import InvalidJob, Report, inside, quoted
+from steppe.jobspec.validate.job import check_job
+from steppe.model.group import Group, Network, PortRequest
+from steppe.model.job import Job, JobUi, Link, Parameterized, Periodic
+from steppe.model.placement import Affinity, Constraint, Spread, SpreadTarget
+from steppe.model.policy import DisconnectPolicy, RestartPolicy, ScalingPolicy
+from steppe.model.service import Check, CheckRestart, Service
+from steppe.model.task import DEFAULT_LOGS, DEFAULT_RESOURCES, DeviceRequest, Lifecycle, Task
+
+_INHERITED = ("update", "reschedule", "migrate")  # a job's blocks that only give its groups their defaults
+_FALSE = ("0", "f", "false")
+
+# Nomad adds these to a group that has services, to keep it off its older nodes.
+_SERVICE_CONSTRAINTS = (
+    Constraint("${attr.nomad.service_discovery}", "=", "true"),
+    Constraint("${attr.nomad.version}", "semver", ">= 1.4.0"),
+)
+
+
+def decode_job(data: dict[str, Any], *, namespace: str | None = None, region: str = "global") -> tuple[Job, list[str]]:
+    """The job and any warnings, or InvalidJob. `namespace` is the request's, which overrides the job's own."""
+    report = Report()
+    given = schema.JOB.read(data, report)
+    if report.malformed:
+        raise InvalidJob(report.problems)
+    if namespace:
+        given["namespace"] = namespace
+    if given.get("region", region) not in (region, "global"):  # tools fill in "global" when the file names none
+        report.problem(
+            "Job",
+            f"it is for region {quoted(given['region'])}, but this cluster is region {quoted(region)}. "
+            "Submit it to that region's servers, or remove `region`.",
+        )
+    given["region"] = region
+    job = _job(given, report)
+    check_job(job, report)
+    if report.problems:
+        raise InvalidJob(dict.fromkeys(report.problems))
+    return job, report.warnings
+
+
+def _job(given: Given, report: Report) -> Job:
+    given.setdefault("name", given["id"])
+    defaults = POLICIES[given.setdefault("type", "service")]
+    inherited = {word: given.pop(word) for word in _INHERITED if word in given}
+    update = inherited.get("update", {})
+    if _is_summary(update):
+        update = inherited["update"] = {key: update[key] for key in ("max_parallel", "stagger_ns") if update.get(key)}
+        if not update:
+            update = {"max_parallel": 0}
+            inherited["update"] = None
+    if defaults.update is not None and update.get("max_parallel") != 0 and update.get("stagger_ns") != 0:
+        pace = {key: update[key] for key in ("max_parallel", "stagger_ns") if key in update}
+        given["update"] = laid_over(DEFAULT_UPDATE, pace)
+
+    given["groups"] = tuple([_group(group, given, inherited, report) for group in given.get("groups", ())])
+    _placement(given)
+    if "periodic" in given:
+        given["periodic"] = _periodic(given["periodic"], report)
+    if "parameterized" in given:
+        given["parameterized"] = Parameterized(**given["parameterized"])
+    if "ui" in given:
+        ui = given["ui"]
+        given["ui"] = JobUi(ui.get("description", ""), tuple(Link(**link) for link in ui.get("links", ())))
+    return Job(**given)
+
+
+def _is_summary(update: Given) -> bool:
+    """Whether this is a job's `Update` as a server shows it: its pace, with zeros for what only groups have."""
+    times = ("min_healthy_time_ns", "healthy_deadline_ns", "progress_deadline_ns")
+    return bool(update) and "health_check" not in update and all(update.get(time) == 0 for time in times)
+
+
+def _periodic(given: Given, report: Report) -> Periodic:
+    if "cron" in given:
+        if "crons" in given:
+            report.problem("Job", "`periodic` has both `cron` and `crons`. Put every expression in `crons`.")
+        given["crons"] = (given.pop("cron"),)
+    if given.get("time_zone") == "UTC":
+        del given["time_zone"]
+    return Periodic(**{"crons": (), **given})
+
+
+def _group(given: Given, job: Given, inherited: dict[str, Given | None], report: Report) -> Group:
+    name = given["name"]
+    where = inside("Job", "group", name)
+    defaults = POLICIES[job["type"]]
+    for word in _INHERITED:
+        default, own, outer = getattr(defaults, word), given.pop(word, None), inherited.get(word)
+        if default is None:
+            if own is not None or outer is not None:
+                report.problem(
+                    "Job" if own is None else where, f"a {job['type']} job cannot have the `{word}` block. Remove it."
+                )
+        elif own is not None or inherited.get(word, default) is not None:  # a job's block of zeros turns it off
+            given[word] = laid_over(default, outer | own if outer and own else own or outer)
+    restart = given["restart"] = laid_over(defaults.restart, given.get("restart"))
+
+    given["tasks"] = tuple([_task(task, job["name"], name, restart, where, report) for task in given.get("tasks", ())])
+    if "ephemeral_disk" in given:
+        given |= given.pop("ephemeral_disk")
+    if networks := given.pop("networks", None):
+        given["network"] = _network(networks, where, report)
+    if "services" in given:
+        given["services"] = tuple(_service(service, job["name"], name, None) for service in given["services"])
+    if "disconnect" in given:
+        given["disconnect"] = DisconnectPolicy(**given["disconnect"])
+    if "scaling" in given:
+        scaling = given["scaling"]
+        scaling.setdefault("minimum", given.setdefault("count", scaling.get("minimum", 1)))
+        if "maximum" not in scaling:
+            report.problem(where, "`scaling` has no `max`. Set it to the highest count that is allowed.")
+        given["scaling"] = ScalingPolicy(**{"maximum": schema.MAX_COUNT, **scaling})
+    _placement(given)
+    if given.get("constraints"):
+        given["constraints"] = tuple(rule for rule in given["constraints"] if not _is_implied(rule, given))
+    return Group(**given)
+
+
+def _is_implied(rule: Constraint, group: Given) -> bool:
+    """Whether Nomad added this constraint by itself. It would make the job differ from its own file."""
+    tasks: tuple[Task, ...] = group["tasks"]
+    if rule.attribute == "${attr.os.signals}" and rule.operator == "set_contains":
+        return set(rule.value.upper().split(",")) == {task.kill_signal for task in tasks if task.kill_signal}
+    return rule in _SERVICE_CONSTRAINTS and bool(group.get("services") or any(task.services for task in tasks))
+
+
+def _network(networks: list[Given], where: str, report: Report) -> Network:
+    if len(networks) > 1:
+        report.problem(where, "it has more than one `network` block. Put all the ports in one.")
+    ports = [PortRequest(**port) for network in networks for port in network.get("reserved", ())]
+    for port in (port for network in networks for port in network.get("dynamic", ())):
+        if port.pop("static", 0):
+            report.warn(where, f"the Value of dynamic port {quoted(port['label'])} is ignored. Use ReservedPorts.")
+        ports.append(PortRequest(**port))
+    return Network(networks[0].get("mode", "host"), tuple(sorted(ports, key=lambda port: not port.static)))
+
+
+def _task(given: Given, job: str, group: str, restart: RestartPolicy, where: str, report: Report) -> Task:
+    given["config"], problems = read_config(given["driver"], given.get("config", {}))
+    for problem in problems:
+        report.problem(inside(where, "task", given["name"]), problem)
+    given["restart"] = laid_over(restart, given.get("restart"))
+    if "resources" in given:
+        resources = given["resources"]
+        if "devices" in resources:
+            resources["devices"] = tuple(DeviceRequest(**_placement(device)) for device in resources["devices"])
+        given["resources"] = laid_over(DEFAULT_RESOURCES, resources)
+    if "logs" in given:
+        given["logs"] = laid_over(DEFAULT_LOGS, given["logs"])
+    if "lifecycle" in given:
+        given["lifecycle"] = Lifecycle(**given["lifecycle"])
+    if "dispatch_payload" in given:
+        given |= given.pop("dispatch_payload")
+    if "services" in given:
+        given["services"] = tuple(_service(service, job, group, given["name"]) for service in given["services"])
+    return Task(**_placement(given))
+
+
+def _service(given: Given, job: str, group: str, task: str | None) -> Service:
+    name = given["name"] = service_name(given["name"], job, group, task)
+    if task is not None:
+        given.setdefault("task", task)
+    restart = given.pop("restart", None)
+    checks = given.get("checks", ())
+    for check in checks:
+        check["name"] = check["name"] or f'service: "{name}" check'
+        for key in ("task", "on_update"):
+            if key in given:
+                check.setdefault(key, given[key])
+        if restart is not None or "restart" in check:
+            check["restart"] = CheckRestart(**(restart or {}) | check.get("restart", {}))
+    given["checks"] = tuple(Check(**check) for check in checks)
+    return Service(**given)
+
+
+def _placement(given: Given) -> Given:
+    if "constraints" in given:
+        rules = (Constraint(**rule) for rule in given["constraints"])
+        given["constraints"] = tuple(
+            rule for rule in rules if not (rule.operator == "distinct_hosts" and rule.value.lower() in _FALSE)
+        )
+    if "affinities" in given:
+        given["affinities"] = tuple(map(_affinity, given["affinities"]))
+    if "spreads" in given:
+        for spread in given["spreads"]:
+            spread["targets"] = tuple(SpreadTarget(**target) for target in spread.get("targets", ()))
+        given["spreads"] = tuple(Spread(**spread) for spread in given["spreads"])
+    return given
+
+
+def _affinity(given: Given) -> Affinity:
+    weight = given.pop("weight", None)
+    return Affinity(Constraint(**given)) if weight is None else Affinity(Constraint(**given), weight)

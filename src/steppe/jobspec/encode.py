@@ -1,0 +1,155 @@
+"""From a job to the API's JSON, with every key that Nomad shows. Nested values may be shared: do not change them."""
+
+import base64
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from steppe.jobspec import schema
+from steppe.jobspec.block import Block
+from steppe.jobspec.canonical import fill_defaults
+from steppe.model.group import Group, Network
+from steppe.model.job import Job, JobUi, Periodic
+from steppe.model.placement import Affinity, Spread
+from steppe.model.policy import UpdatePolicy
+from steppe.model.service import Check, Service
+from steppe.model.task import DeviceRequest, Task
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+_NO_UPDATE = {key: type(value)() for key, value in schema.UPDATE.show(UpdatePolicy()).items()}
+
+
+def encode_job(job: Job) -> Json:
+    """What belongs to the job's record, not to the version (Status, Stable, VersionTag), is left blank."""
+    pace = {"MaxParallel": job.update.max_parallel, "Stagger": job.update.stagger_ns} if job.update else {}
+    return schema.JOB.show(job) | {
+        **_placement(job),
+        "Spreads": _each(_spread, job.spreads),
+        "TaskGroups": [_group(group, job) for group in job.groups] or None,
+        "Update": _NO_UPDATE | pace,
+        "Periodic": _periodic(job.periodic) if job.periodic else None,
+        "ParameterizedJob": _optional(schema.PARAMETERIZED, job.parameterized),
+        "UI": _ui(job.ui) if job.ui else None,
+        "ParentID": job.parent_id,
+        "Dispatched": job.dispatched,
+        "DispatchIdempotencyToken": job.idempotency_token,
+        "Payload": base64.b64encode(job.payload).decode() if job.payload else None,
+        "Version": job.version,
+        "SubmitTime": job.submit_time_ns,
+        "CreateIndex": job.create_index,
+        "ModifyIndex": job.modify_index,
+        "JobModifyIndex": job.modify_index,
+    }
+
+
+def _periodic(periodic: Periodic) -> Json:
+    return {
+        "Enabled": periodic.enabled,
+        "Spec": "",
+        "Specs": list(periodic.crons),
+        "SpecType": "cron",
+        "ProhibitOverlap": periodic.prohibit_overlap,
+        "TimeZone": periodic.time_zone or "UTC",
+    }
+
+
+def _ui(ui: JobUi) -> Json:
+    return schema.UI.show(ui) | {"Links": _each(schema.LINK.show, ui.links)}
+
+
+def _group(group: Group, job: Job) -> Json:
+    return schema.GROUP.show(group) | {
+        **_placement(group),
+        "Spreads": _each(_spread, group.spreads),
+        "Tasks": [_task(task, job) for task in group.tasks] or None,
+        "Networks": [_network(group.network)] if group.network else None,
+        "EphemeralDisk": schema.EPHEMERAL_DISK.show(group),
+        "Services": [_service(service, job) for service in group.services] or None,
+        "ShutdownDelay": group.shutdown_delay_ns or None,
+        "RestartPolicy": schema.RESTART.show(group.restart),
+        "ReschedulePolicy": _optional(schema.RESCHEDULE, group.reschedule),
+        "Update": _optional(schema.UPDATE, group.update),
+        "Migrate": _optional(schema.MIGRATE, group.migrate),
+        "Disconnect": _optional(schema.DISCONNECT, group.disconnect),
+        "Scaling": _scaling(group, job) if group.scaling else None,
+    }
+
+
+def _scaling(group: Group, job: Job) -> Json:
+    return schema.SCALING.show(group.scaling) | {
+        "ID": scaling_policy_id(job, group),
+        "Target": {"Namespace": job.namespace, "Job": job.id, "Group": group.name},
+        "CreateIndex": job.create_index,
+        "ModifyIndex": job.modify_index,
+    }
+
+
+def scaling_policy_id(job: Job, group: Group) -> str:
+    """Derived from what the policy is for, so it needs no storing and is the same in every version."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, "\0".join([job.namespace, job.id, group.name])))
+
+
+def _network(network: Network) -> Json:
+    # Here alone, Nomad leaves out whatever is empty.
+    shown = schema.NETWORK.show(network)
+    for port in network.ports:
+        ports = shown.setdefault("ReservedPorts" if port.static else "DynamicPorts", [])
+        ports.append({key: value for key, value in schema.PORT.show(port).items() if value})
+    return shown
+
+
+def _task(task: Task, job: Job) -> Json:
+    return schema.TASK.show(task) | {
+        **_placement(task),
+        "Resources": schema.RESOURCES.show(task.resources) | {"Devices": _each(_device, task.resources.devices)},
+        "Services": [_service(service, job) for service in task.services] or None,
+        "RestartPolicy": schema.RESTART.show(task.restart),
+        "Lifecycle": _optional(schema.LIFECYCLE, task.lifecycle),
+        "LogConfig": schema.LOGS.show(task.logs),
+        "DispatchPayload": schema.DISPATCH_PAYLOAD.show(task) if task.payload_file else None,
+    }
+
+
+def _device(device: DeviceRequest) -> Json:
+    return schema.DEVICE.show(device) | _placement(device)
+
+
+def _service(service: Service, job: Job) -> Json:
+    return schema.SERVICE.show(service) | {"Namespace": job.namespace, "Checks": _each(_check, service.checks)}
+
+
+def _check(check: Check) -> Json:
+    return schema.CHECK.show(check) | {
+        "Header": {name: list(values) for name, values in check.headers.items()} or None,
+        "CheckRestart": _optional(schema.CHECK_RESTART, check.restart),
+    }
+
+
+def _placement(owner: Job | Group | Task | DeviceRequest) -> Json:
+    return {
+        "Constraints": _each(schema.CONSTRAINT.show, owner.constraints),
+        "Affinities": _each(_affinity, owner.affinities),
+    }
+
+
+def _affinity(affinity: Affinity) -> Json:
+    return schema.CONSTRAINT.show(affinity.rule) | {"Weight": affinity.weight}
+
+
+def _spread(spread: Spread) -> Json:
+    return schema.SPREAD.show(spread) | {"SpreadTarget": _each(schema.SPREAD_TARGET.show, spread.targets)}
+
+
+def _each(show: Callable[[T], Json], records: Sequence[T]) -> list[Json] | None:
+    return [show(record) for record in records] if records else None
+
+
+def _optional(block: Block, record: object) -> Json | None:
+    return None if record is None else block.show(record)
+
+
+def canonicalize(data: Json) -> Json:
+    """A parsed job file with its defaults filled in. Nothing is checked, and nothing is taken out."""
+    return fill_defaults(data)

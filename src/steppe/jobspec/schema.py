@@ -1,0 +1,390 @@
+"""A job's JSON, block by block. A new plain field needs its attribute in the model and one line here."""
+
+from typing import get_args
+
+from steppe.jobspec.block import Block, Many
+from steppe.jobspec.values import (
+    choice,
+    duration,
+    duration_or_default,
+    flag,
+    free_form,
+    headers,
+    text,
+    text_map,
+    text_or_default,
+    texts,
+    whole,
+)
+from steppe.model.job import MAX_PRIORITY, MIN_PRIORITY, JobType
+from steppe.model.placement import Operator
+from steppe.model.policy import HealthSource
+from steppe.model.service import OnUpdate
+
+MAX_COUNT = 2_000_000
+MAX_AMOUNT = 1_000_000_000  # of MHz or MB; MAX_COUNT times this is far inside 64 bits
+
+_number = whole(0, 2**31 - 1)
+_count = whole(0, MAX_COUNT)
+_operator = choice(*get_args(Operator), aliases={"==": "=", "is": "=", "not": "!="})
+
+CONSTRAINT = Block(
+    "constraint", {"LTarget": ("attribute", text), "Operand": ("operator", _operator), "RTarget": ("value", text)}
+)
+AFFINITY = Block(
+    "affinity",
+    {
+        "LTarget": ("attribute", text),
+        "Operand": ("operator", _operator),
+        "RTarget": ("value", text),
+        "Weight": ("weight", whole(-100, 100)),
+    },
+)
+SPREAD_TARGET = Block("target", {"Value": ("value", text), "Percent": ("percent", whole(0, 100))}, blanks={"value": ""})
+SPREAD = Block(
+    "spread",
+    {
+        "Attribute": ("attribute", text),
+        "Weight": ("weight", whole(1, 100)),
+        "SpreadTarget": ("targets", Many(SPREAD_TARGET)),
+    },
+    blanks={"attribute": ""},
+)
+
+RESTART = Block(
+    "restart",
+    {
+        "Attempts": ("attempts", _number),
+        "Interval": ("interval_ns", duration),
+        "Delay": ("delay_ns", duration),
+        "Mode": ("mode", choice("fail", "delay")),
+        "RenderTemplates": ("render_templates", flag),
+    },
+)
+RESCHEDULE = Block(
+    "reschedule",
+    {
+        "Attempts": ("attempts", _number),
+        "Interval": ("interval_ns", duration),
+        "Delay": ("delay_ns", duration),
+        "DelayFunction": ("delay_function", choice("constant", "exponential", "fibonacci")),
+        "MaxDelay": ("max_delay_ns", duration),
+        "Unlimited": ("unlimited", flag),
+    },
+)
+UPDATE = Block(
+    "update",
+    {
+        "Stagger": ("stagger_ns", duration),
+        "MaxParallel": ("max_parallel", _number),
+        "HealthCheck": ("health_check", choice(*get_args(HealthSource))),
+        "MinHealthyTime": ("min_healthy_time_ns", duration),
+        "HealthyDeadline": ("healthy_deadline_ns", duration),
+        "ProgressDeadline": ("progress_deadline_ns", duration),
+        "AutoRevert": ("auto_revert", flag),
+        "AutoPromote": ("auto_promote", flag),
+        "Canary": ("canary", _count),
+    },
+)
+MIGRATE = Block(
+    "migrate",
+    {
+        "MaxParallel": ("max_parallel", _number),
+        "HealthCheck": ("health_check", choice("checks", "task_states")),
+        "MinHealthyTime": ("min_healthy_time_ns", duration),
+        "HealthyDeadline": ("healthy_deadline_ns", duration),
+    },
+)
+DISCONNECT = Block(
+    "disconnect",
+    {
+        "LostAfter": ("lost_after_ns", duration),
+        "Replace": ("replace", flag),
+        "Reconcile": ("reconcile", choice("best_score", "keep_original", "keep_replacement", "longest_running")),
+        "StopOnClientAfter": ("stop_on_client_after_ns", duration),
+    },
+)
+SCALING = Block(
+    "scaling",
+    {
+        "Min": ("minimum", _count),
+        "Max": ("maximum", _number),
+        "Enabled": ("enabled", flag),
+        "Policy": ("policy", free_form),
+    },
+    fixed={"Type": "horizontal"},
+    dropped=["ID", "Namespace", "Target", "CreateIndex", "ModifyIndex"],
+)
+
+CHECK_RESTART = Block(
+    "check_restart",
+    {
+        "Limit": ("limit", whole(0, 2**31 - 1, zero_is_default=True)),
+        "Grace": ("grace_ns", duration),
+        "IgnoreWarnings": ("ignore_warnings", lambda value: flag(value) or None),
+    },
+)
+CHECK = Block(
+    "check",
+    {
+        "Name": ("name", text),
+        "Type": ("type", choice("tcp", "http", "script")),
+        "Interval": ("interval_ns", duration),
+        "Timeout": ("timeout_ns", duration),
+        "PortLabel": ("port", text),
+        "AddressMode": ("address_mode", choice("host")),
+        "Protocol": ("protocol", choice("http", "https")),
+        "Path": ("path", text),
+        "Method": ("method", text),
+        "Header": ("headers", headers),
+        "Body": ("body", text),
+        "TLSSkipVerify": ("tls_skip_verify", flag),
+        "Command": ("command", text),
+        "Args": ("args", texts),
+        "TaskName": ("task", text_or_default),
+        "OnUpdate": ("on_update", choice(*get_args(OnUpdate))),
+        "CheckRestart": ("restart", CHECK_RESTART),
+    },
+    fixed={
+        "Expose": False,
+        "FailuresBeforeCritical": 0,
+        "FailuresBeforeWarning": 0,
+        "GRPCService": "",
+        "GRPCUseTLS": False,
+        "InitialStatus": "",
+        "Notes": "",
+        "SuccessBeforePassing": 0,
+        "TLSServerName": "",
+    },
+    dropped=["Advertise", "Id"],
+    blanks={"name": "", "type": "", "interval_ns": 0, "timeout_ns": 0},
+)
+SERVICE = Block(
+    "service",
+    {
+        "Name": ("name", text),
+        "Provider": ("provider", text_or_default),
+        "PortLabel": ("port", text),
+        "Address": ("address", text),
+        "AddressMode": ("address_mode", choice("auto", "host")),
+        "TaskName": ("task", text_or_default),
+        "Tags": ("tags", texts),
+        "CanaryTags": ("canary_tags", texts),
+        "Meta": ("meta", text_map),
+        "CanaryMeta": ("canary_meta", text_map),
+        "OnUpdate": ("on_update", choice(*get_args(OnUpdate))),
+        "Checks": ("checks", Many(CHECK)),
+        "CheckRestart": ("restart", CHECK_RESTART),
+    },
+    fixed={
+        "Cluster": "default",
+        "Connect": None,
+        "EnableTagOverride": False,
+        "Identity": None,
+        "Kind": "",
+        "TaggedAddresses": None,
+        "Weights": None,
+    },
+    dropped=["Namespace", "Id"],
+    blanks={"name": ""},
+)
+
+DEVICE = Block(
+    "device",
+    {
+        "Name": ("name", text),
+        "Count": ("count", whole(1, 65535)),
+        "Constraints": ("constraints", Many(CONSTRAINT)),
+        "Affinities": ("affinities", Many(AFFINITY)),
+    },
+    blanks={"name": ""},
+)
+RESOURCES = Block(
+    "resources",
+    {
+        "CPU": ("cpu", whole(1, MAX_AMOUNT)),
+        "MemoryMB": ("memory_mb", whole(10, MAX_AMOUNT)),
+        "Devices": ("devices", Many(DEVICE)),
+    },
+    fixed={"Cores": 0, "DiskMB": 0, "IOPS": 0, "MemoryMaxMB": 0, "NUMA": None, "Networks": None, "SecretsMB": 0},
+)
+LIFECYCLE = Block(
+    "lifecycle",
+    {"Hook": ("hook", choice("prestart", "poststart", "poststop")), "Sidecar": ("sidecar", flag)},
+    blanks={"hook": ""},
+)
+LOGS = Block(
+    "logs",
+    {
+        "MaxFiles": ("max_files", whole(1, MAX_AMOUNT)),
+        "MaxFileSizeMB": ("max_file_mb", whole(1, MAX_AMOUNT)),
+        "Disabled": ("disabled", flag),
+    },
+)
+DISPATCH_PAYLOAD = Block("dispatch_payload", {"File": ("payload_file", text)})
+TASK = Block(
+    "task",
+    {
+        "Name": ("name", text),
+        "Driver": ("driver", text),
+        "Config": ("config", free_form),
+        "User": ("user", text),
+        "Env": ("env", text_map),
+        "Meta": ("meta", text_map),
+        "KillSignal": ("kill_signal", lambda value: text(value).upper()),
+        "KillTimeout": ("kill_timeout_ns", duration_or_default),
+        "ShutdownDelay": ("shutdown_delay_ns", duration),
+        "Leader": ("leader", flag),
+        "Resources": ("resources", RESOURCES),
+        "Constraints": ("constraints", Many(CONSTRAINT)),
+        "Affinities": ("affinities", Many(AFFINITY)),
+        "Services": ("services", Many(SERVICE)),
+        "RestartPolicy": ("restart", RESTART),
+        "Lifecycle": ("lifecycle", LIFECYCLE),
+        "LogConfig": ("logs", LOGS),
+        "DispatchPayload": ("dispatch_payload", DISPATCH_PAYLOAD),
+    },
+    fixed={
+        "Actions": None,
+        "Artifacts": None,
+        "CSIPluginConfig": None,
+        "Consul": None,
+        "Identities": None,
+        "Identity": {
+            "Name": "default",
+            "Audience": ["nomadproject.io"],
+            "ChangeMode": "",
+            "ChangeSignal": "",
+            "Env": False,
+            "File": False,
+            "Filepath": "",
+            "ServiceName": "",
+            "TTL": 0,
+        },
+        "Kind": "",
+        "ScalingPolicies": None,
+        "Schedule": None,
+        "Secrets": None,
+        "Templates": None,
+        "Vault": None,
+        "VolumeMounts": None,
+    },
+    blanks={"name": "", "driver": ""},
+)
+
+PORT = Block(
+    "port",
+    {"Label": ("label", text), "Value": ("static", whole(0, 65535)), "To": ("to", whole(-1, 65535))},
+    fixed={"HostNetwork": "default"},
+    blanks={"label": ""},
+)
+NETWORK = Block(
+    "network",
+    {
+        "Mode": ("mode", text_or_default),
+        "ReservedPorts": ("reserved", Many(PORT)),
+        "DynamicPorts": ("dynamic", Many(PORT)),
+    },
+)
+EPHEMERAL_DISK = Block(
+    "ephemeral_disk", {"SizeMB": ("disk_mb", whole(10, MAX_AMOUNT))}, fixed={"Sticky": False, "Migrate": False}
+)
+GROUP = Block(
+    "group",
+    {
+        "Name": ("name", text),
+        "Count": ("count", _count),
+        "Meta": ("meta", text_map),
+        "ShutdownDelay": ("shutdown_delay_ns", duration),
+        "Tasks": ("tasks", Many(TASK)),
+        "Constraints": ("constraints", Many(CONSTRAINT)),
+        "Affinities": ("affinities", Many(AFFINITY)),
+        "Spreads": ("spreads", Many(SPREAD)),
+        "Networks": ("networks", Many(NETWORK)),
+        "EphemeralDisk": ("ephemeral_disk", EPHEMERAL_DISK),
+        "Services": ("services", Many(SERVICE)),
+        "RestartPolicy": ("restart", RESTART),
+        "ReschedulePolicy": ("reschedule", RESCHEDULE),
+        "Update": ("update", UPDATE),
+        "Migrate": ("migrate", MIGRATE),
+        "Disconnect": ("disconnect", DISCONNECT),
+        "Scaling": ("scaling", SCALING),
+    },
+    fixed={
+        "Consul": None,
+        "MaxClientDisconnect": None,
+        "PreventRescheduleOnLost": False,
+        "StopAfterClientDisconnect": None,
+        "Volumes": None,
+    },
+    blanks={"name": ""},
+)
+
+PERIODIC = Block(
+    "periodic",
+    {
+        "Specs": ("crons", texts),
+        "Spec": ("cron", text_or_default),
+        "TimeZone": ("time_zone", text),
+        "ProhibitOverlap": ("prohibit_overlap", flag),
+        "Enabled": ("enabled", flag),
+    },
+)
+PARAMETERIZED = Block(
+    "parameterized",
+    {
+        "Payload": ("payload", choice("optional", "required", "forbidden")),
+        "MetaRequired": ("meta_required", texts),
+        "MetaOptional": ("meta_optional", texts),
+    },
+)
+LINK = Block("link", {"Label": ("label", text), "Url": ("url", text)}, blanks={"label": "", "url": ""})
+UI = Block("ui", {"Description": ("description", text), "Links": ("links", Many(LINK))})
+JOB = Block(
+    "job",
+    {
+        "ID": ("id", text),
+        "Name": ("name", text_or_default),
+        "Namespace": ("namespace", text_or_default),
+        "Region": ("region", text_or_default),
+        "Type": ("type", choice(*get_args(JobType))),
+        "Priority": ("priority", whole(MIN_PRIORITY, MAX_PRIORITY, zero_is_default=True)),
+        "Datacenters": ("datacenters", texts),
+        "NodePool": ("node_pool", text_or_default),
+        "AllAtOnce": ("all_at_once", flag),
+        "Meta": ("meta", text_map),
+        "Stop": ("stop", flag),
+        "TaskGroups": ("groups", Many(GROUP)),
+        "Constraints": ("constraints", Many(CONSTRAINT)),
+        "Affinities": ("affinities", Many(AFFINITY)),
+        "Spreads": ("spreads", Many(SPREAD)),
+        "Update": ("update", UPDATE),
+        "Reschedule": ("reschedule", RESCHEDULE),
+        "Migrate": ("migrate", MIGRATE),
+        "Periodic": ("periodic", PERIODIC),
+        "ParameterizedJob": ("parameterized", PARAMETERIZED),
+        "UI": ("ui", UI),
+    },
+    fixed={
+        "ConsulNamespace": "",
+        "Multiregion": None,
+        "NomadTokenID": "",
+        "Stable": False,
+        "Status": "",
+        "StatusDescription": "",
+        "VaultNamespace": "",
+        "VersionTag": None,
+    },
+    dropped=[
+        "ConsulToken",
+        "CreateIndex",
+        "DispatchIdempotencyToken",
+        "JobModifyIndex",
+        "ModifyIndex",
+        "ParentID",
+        "SubmitTime",
+        "VaultToken",
+        "Version",
+    ],
+    blanks={"id": ""},
+)

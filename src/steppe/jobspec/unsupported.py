@@ -1,0 +1,171 @@
+"""Everything that a job file can ask for and Steppe cannot do. Each is refused by name, with what to do instead.
+
+To lift a refusal, delete its row and give the key a field in `schema`. A row is about one key of one kind of block; it
+refuses only values that ask for something, since Nomad's tools send every key with its zero or its default.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from steppe.jobspec.errors import quoted
+
+Asks = Callable[[Any], bool]
+
+
+def _given(value: object) -> bool:
+    """For a block that means something even when it is empty."""
+    return isinstance(value, dict) or bool(value)
+
+
+def _other_than(*fine: object) -> Asks:
+    return lambda value: bool(value) and value not in fine
+
+
+def _one_of(*words: str) -> Asks:
+    return lambda value: isinstance(value, str) and value.lower() in words
+
+
+def _sets_more_than(**defaults: object) -> Asks:
+    def asks(block: object) -> bool:
+        if not isinstance(block, dict):
+            return bool(block)
+        return any(value and value != defaults.get(str(key).lower()) for key, value in block.items())
+
+    return asks
+
+
+class Row(NamedTuple):
+    block: str
+    key: str
+    feature: str  # "{}" stands for the value
+    instead: str
+    asks: Asks = bool
+    default: str = ""  # what leaving the key out means, if even that is refused
+
+    def complaint(self, value: object) -> str:
+        feature = self.feature.replace("{}", quoted(value) if isinstance(value, str) else "that")
+        return f"Steppe does not support {feature}. {self.instead}"
+
+
+_REMOVE = "Remove it."
+_NO_CONSUL = "Remove it; it has a meaning only in Consul."
+_SECRETS = "Pass secrets in `env`, or have the task fetch them."
+_PATHS = "Use a path on the node, with a constraint that picks the nodes that have it."
+_HOST_NETWORK = "Remove it; tasks share the node's network."
+_QUEUE = "Remove it, and order work with `priority`."
+_PREEMPTIBLE = "Remove it, and protect the job with a higher `priority`."
+_GANG = "Remove it, and have the tasks wait for one another."
+_AFTER = "Remove it, and submit this job once the other has ended."
+_CONCURRENT = "Remove it, and bound the work with `count`."
+_RUN_DURATION = "Remove it, and run the command under `timeout`."
+_consul = _sets_more_than(cluster="default")
+_identity = _sets_more_than(name="default", audience=["nomadproject.io"])
+
+UNSUPPORTED = (
+    Row("job", "Multiregion", "the `multiregion` block", "Submit the job to each region's own cluster.", _given),
+    Row("job", "ConsulNamespace", "a Consul namespace", _REMOVE),
+    Row("job", "VaultNamespace", "a Vault namespace", _REMOVE),
+    Row("job", "Dispatched", "submitting a dispatched job", "Dispatch its parent again."),
+    Row("job", "Payload", "submitting a job with a payload", "Dispatch a parameterized job with it."),
+    Row("job", "Queue", "`queue`", _QUEUE),
+    Row("job", "Preemptible", "`preemptible = false`", _PREEMPTIBLE, lambda value: value is not True),
+    Row("job", "Gang", "the `gang` block", _GANG, _given),
+    Row("job", "After", "the `after` block", _AFTER),
+    Row("job", "MaxConcurrent", "`max_concurrent`", _CONCURRENT),
+    Row("meta", "steppe_queue", "the meta key `steppe_queue`", _QUEUE),
+    Row("meta", "steppe_preemptible", "the meta key `steppe_preemptible`", _PREEMPTIBLE, _other_than("true")),
+    Row("meta", "steppe_gang", "the meta key `steppe_gang`", _GANG, _other_than("false")),
+    Row("meta", "steppe_gang_same", "the meta key `steppe_gang_same`", _GANG),
+    Row("meta", "steppe_after", "the meta key `steppe_after`", _AFTER),
+    Row("meta", "steppe_max_concurrent", "the meta key `steppe_max_concurrent`", _CONCURRENT),
+    Row("meta", "steppe_max_run_duration", "the meta key `steppe_max_run_duration`", _RUN_DURATION),
+    Row("periodic", "SpecType", "the schedule type {}", "Give `crons`.", _other_than("cron")),
+    Row("group", "MaxRunDuration", "`max_run_duration`", _RUN_DURATION),
+    Row("group", "Volumes", "the `volume` block", _PATHS),
+    Row("group", "Consul", "the `consul` block", _REMOVE, _consul),
+    Row("group", "MaxClientDisconnect", "`max_client_disconnect`", "Set `lost_after` in a `disconnect` block."),
+    Row(
+        "group",
+        "StopAfterClientDisconnect",
+        "`stop_after_client_disconnect`",
+        "Set `stop_on_client_after` in a `disconnect` block.",
+    ),
+    Row("group", "PreventRescheduleOnLost", "`prevent_reschedule_on_lost`", "Use `disconnect { replace = false }`."),
+    Row("system update", "Canary", "canaries in a system job", "Remove `canary`; pace the update with `max_parallel`."),
+    Row("scaling", "Type", "scaling of type {}", 'Use "horizontal".', _other_than("horizontal")),
+    Row("ephemeral_disk", "Sticky", "a `sticky` disk", _PATHS),
+    Row("ephemeral_disk", "Migrate", "`migrate` for a disk", _PATHS),
+    Row("network", "Mode", "the network mode {}", 'Use `mode = "host"`.', _other_than("host")),
+    Row("network", "DNS", "the `dns` block", _HOST_NETWORK, _sets_more_than()),
+    Row("network", "CNI", "the `cni` block", _HOST_NETWORK, _sets_more_than()),
+    Row("network", "Hostname", "a network's `hostname`", _HOST_NETWORK),
+    Row("network", "Device", "a network's `device`", _HOST_NETWORK),
+    Row("network", "CIDR", "a network's `cidr`", _HOST_NETWORK),
+    Row("network", "IP", "a network's `ip`", _HOST_NETWORK),
+    Row("network", "MBits", "`mbits`", "Remove it; Nomad no longer reserves bandwidth either."),
+    Row("port", "HostNetwork", "`host_network`", "Remove it; ports are on the node's address.", _other_than("default")),
+    Row("port", "IgnoreCollision", "`ignore_collision`", "Give each allocation a port of its own."),
+    Row("task", "Driver", "the driver {}", 'Use `driver = "raw_exec"`.', _other_than("raw_exec")),
+    Row("task", "Templates", "the `template` block", "Pass values in `env`, or write the file in a prestart task."),
+    Row("task", "Artifacts", "the `artifact` block", "Download the file in a prestart task."),
+    Row("task", "VolumeMounts", "the `volume_mount` block", _PATHS),
+    Row("task", "CSIPluginConfig", "the `csi_plugin` block", _PATHS, _given),
+    Row("task", "Vault", "the `vault` block", _SECRETS, _given),
+    Row("task", "Secrets", "the `secret` block", _SECRETS),
+    Row("task", "Identity", "the `identity` block", _SECRETS, _identity),
+    Row("task", "Identities", "the `identity` block", _SECRETS),
+    Row("task", "Consul", "the `consul` block", _REMOVE, _consul),
+    Row("task", "Kind", "a task's `kind`", _NO_CONSUL),
+    Row("task", "Actions", "the `action` block", "Run the command with `alloc exec`."),
+    Row("task", "Schedule", "the `schedule` block", "Use a periodic job.", _given),
+    Row("task", "ScalingPolicies", "`scaling` in a task", "Scale the group's count instead."),
+    Row("raw_exec", "cgroup_v1_override", "`cgroup_v1_override`", _REMOVE),
+    Row("raw_exec", "cgroup_v2_override", "`cgroup_v2_override`", _REMOVE),
+    Row("logs", "Enabled", "`enabled` for logs", "Use `disabled = true`.", lambda value: value is not True),
+    Row("resources", "Cores", "`cores`", "Ask for `cpu`, in MHz."),
+    Row("resources", "MemoryMaxMB", "`memory_max`", "Set `memory` to the most that the task needs."),
+    Row("resources", "NUMA", "the `numa` block", _REMOVE, _sets_more_than(affinity="none")),
+    Row("resources", "Networks", "`network` in a task", "Move the block to the group."),
+    Row("resources", "DiskMB", "`disk` in a task", "Set `size` in the group's `ephemeral_disk` block."),
+    Row("resources", "SecretsMB", "a size for `secrets`", _REMOVE),
+    Row("resources", "IOPS", "`iops`", _REMOVE),
+    Row(
+        "service",
+        "Provider",
+        "the service provider {}",
+        'Set `provider = "nomad"` in the service; left out, it means "consul".',
+        _other_than("nomad"),
+        default="consul",
+    ),
+    Row("service", "Connect", "the `connect` block", "Reach other services by their address and port.", _given),
+    Row("service", "AddressMode", "the address mode {}", _HOST_NETWORK, _one_of("alloc", "alloc_ipv6", "driver")),
+    Row("service", "Identity", "a service's `identity` block", _NO_CONSUL, _sets_more_than()),
+    Row("service", "Cluster", "a service's `cluster`", _NO_CONSUL, _other_than("default")),
+    Row("service", "Kind", "a service's `kind`", _NO_CONSUL),
+    Row("service", "EnableTagOverride", "`enable_tag_override`", _NO_CONSUL),
+    Row("service", "TaggedAddresses", "`tagged_addresses`", _NO_CONSUL),
+    Row("service", "Weights", "the `weights` block", _NO_CONSUL, _sets_more_than()),
+    Row("check", "Type", "checks of type {}", 'Use "tcp", "http" or "script".', _one_of("grpc")),
+    Row("check", "GRPCService", "`grpc_service`", _REMOVE),
+    Row("check", "GRPCUseTLS", "`grpc_use_tls`", _REMOVE),
+    Row("check", "AddressMode", "the address mode {}", _HOST_NETWORK, _one_of("alloc", "alloc_ipv6", "driver")),
+    Row("check", "Expose", "`expose`", _NO_CONSUL),
+    Row("check", "InitialStatus", "`initial_status`", _NO_CONSUL),
+    Row("check", "Notes", "a check's `notes`", _NO_CONSUL),
+    Row("check", "TLSServerName", "`tls_server_name`", _NO_CONSUL),
+    Row("check", "SuccessBeforePassing", "`success_before_passing`", _NO_CONSUL),
+    Row("check", "FailuresBeforeCritical", "`failures_before_critical`", _NO_CONSUL),
+    Row("check", "FailuresBeforeWarning", "`failures_before_warning`", _NO_CONSUL),
+)
+
+_BY_BLOCK = {block: {row.key: row for row in UNSUPPORTED if row.block == block} for block, *_ in UNSUPPORTED}
+
+
+def rows_of(block: str) -> dict[str, Row]:
+    return _BY_BLOCK.get(block, {})
+
+
+def refusals(block: str, values: dict[str, Any]) -> list[str]:
+    """For values that are not read through a `Block`, which consults the table itself."""
+    rows = rows_of(block)
+    return [rows[key].complaint(value) for key, value in values.items() if key in rows and rows[key].asks(value)]

@@ -1,0 +1,61 @@
+"""The rules for a group."""
+
+from steppe.jobspec.errors import Report, inside, quoted
+from steppe.jobspec.schema import MAX_AMOUNT
+from steppe.jobspec.unsupported import refusals
+from steppe.jobspec.validate.names import check_folder_name, repeated
+from steppe.jobspec.validate.placement import check_placement
+from steppe.jobspec.validate.policy import check_policies
+from steppe.jobspec.validate.service import check_services
+from steppe.jobspec.validate.task import check_task
+from steppe.model.group import Group
+from steppe.model.job import Job
+
+
+def check_group(group: Group, job: Job, report: Report) -> None:
+    where = inside("Job", "group", group.name)
+    check_folder_name(group.name, where, report)
+    if group.count > 1 and job.runs_on_every_node:
+        say = report.problem if job.type == "system" else report.warn
+        say(where, f"a {job.type} job runs once on each node, not {group.count} times. Remove `count`.")
+    if group.meta:
+        for complaint in refusals("meta", group.meta):
+            report.problem(where, complaint)
+    check_placement(group, job, where, report)
+    check_policies(group, job, where, report)
+    if group.network:
+        _check_ports(group, where, report)
+    if group.services:
+        check_services(group.services, group, where, report)
+
+    if not group.tasks:
+        report.problem(where, "it has no tasks. Add a `task` block.")
+    elif len(group.tasks) > 1:
+        _check_tasks_together(group, where, report)
+    for task in group.tasks:
+        check_task(task, group, job, inside(where, "task", task.name), report)
+
+
+def _check_tasks_together(group: Group, where: str, report: Report) -> None:
+    for name in repeated([task.name for task in group.tasks]):
+        report.problem(where, f"more than one task is named {quoted(name)}. Give each its own name.")
+    leaders = [quoted(task.name) for task in group.tasks if task.leader]
+    if len(leaders) > 1:
+        report.problem(where, f"only one task may be the leader, but {' and '.join(leaders)} set `leader`.")
+    resources = [task.resources for task in group.tasks]
+    if max(sum(each.cpu for each in resources), sum(each.memory_mb for each in resources)) > MAX_AMOUNT:
+        report.problem(where, f"its tasks together ask for more than {MAX_AMOUNT:,} MHz or MB. Ask for less.")
+
+
+def _check_ports(group: Group, where: str, report: Report) -> None:
+    for port in group.ports:
+        if not port.label or "=" in port.label or not port.label.isprintable():
+            report.problem(
+                where,
+                f"the port label {quoted(port.label)} cannot be part of a variable's name. "
+                'Use letters, digits and underscores, as in `port "http" {}`.',
+            )
+    for label in repeated([port.label for port in group.ports]):
+        report.problem(where, f"more than one port is labelled {quoted(label)}. Give each its own label.")
+    for number in repeated([str(port.static) for port in group.ports if port.static]):
+        report.problem(where, f"static port {number} is asked for more than once. Keep one of its `port` blocks.")

@@ -1,0 +1,75 @@
+"""The rules for a job as a whole."""
+
+from steppe.jobspec.cron import parse_cron, time_zone
+from steppe.jobspec.errors import Report, quoted
+from steppe.jobspec.schema import MAX_COUNT
+from steppe.jobspec.unsupported import refusals
+from steppe.jobspec.validate.group import check_group
+from steppe.jobspec.validate.names import repeated
+from steppe.jobspec.validate.placement import check_placement
+from steppe.model.errors import Invalid
+from steppe.model.job import Job, Periodic
+
+_LONGEST_ID = 1000
+
+
+def check_job(job: Job, report: Report) -> None:
+    if not job.id:
+        report.problem("Job", "it has no ID. Set `ID`, or label the `job` block.")
+    elif " " in job.id or not job.id.isprintable() or len(job.id) > _LONGEST_ID:
+        report.problem(
+            "Job",
+            f"the ID {quoted(job.id)} must have no spaces or control characters, and at most {_LONGEST_ID} characters. "
+            "Put free text in `name`.",
+        )
+    if "\0" in job.name:
+        report.problem("Job", "its name must not hold a null character.")
+    if "" in job.datacenters:
+        report.problem("Job", '`datacenters` holds an empty name. Remove it, or use "*" for any datacenter.')
+    if job.meta:
+        for complaint in refusals("meta", job.meta):
+            report.problem("Job", complaint)
+    check_placement(job, job, "Job", report)
+    if job.periodic or job.parameterized:
+        _check_template(job, report)
+
+    if not job.groups:
+        report.problem("Job", "it has no groups. Add a `group` block with a `task` in it.")
+    elif len(job.groups) > 1:
+        _check_groups_together(job, report)
+    for group in job.groups:
+        check_group(group, job, report)
+
+
+def _check_groups_together(job: Job, report: Report) -> None:
+    for name in repeated([group.name for group in job.groups]):
+        report.problem("Job", f"more than one group is named {quoted(name)}. Give each its own name.")
+    if sum(group.count for group in job.groups) > MAX_COUNT:
+        report.problem("Job", f"its groups' counts add up to more than {MAX_COUNT:,}. Split it into several jobs.")
+    if len({group.update.auto_promote for group in job.groups if group.update and group.update.canary}) > 1:
+        report.warn("Job", "`auto_promote` has no effect unless every group with canaries sets it.")
+
+
+def _check_template(job: Job, report: Report) -> None:
+    if not job.runs_to_completion:
+        word = "periodic" if job.periodic else "parameterized"
+        report.problem("Job", f'a {job.type} job cannot be {word}. Set `type` to "batch" or "sysbatch".')
+    if job.periodic:
+        _check_periodic(job.periodic, report)
+    if job.parameterized:
+        for key in sorted(set(job.parameterized.meta_required) & set(job.parameterized.meta_optional)):
+            report.problem("Job", f"{quoted(key)} is in both `meta_required` and `meta_optional`. Keep it in one.")
+
+
+def _check_periodic(periodic: Periodic, report: Report) -> None:
+    if periodic.enabled and not periodic.crons:
+        report.problem("Job", '`periodic` has no schedule. Add one, such as `crons = ["@daily"]`.')
+    try:
+        time_zone(periodic.time_zone)
+    except Invalid as error:
+        report.problem("Job", str(error))
+    for cron in periodic.crons:
+        try:
+            parse_cron(cron)
+        except Invalid as error:
+            report.problem("Job", str(error))

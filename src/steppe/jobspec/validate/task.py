@@ -1,0 +1,82 @@
+"""The rules for a task."""
+
+import posixpath
+
+from steppe.hcl.duration import format_duration
+from steppe.jobspec.errors import Report, inside, quoted
+from steppe.jobspec.unsupported import refusals
+from steppe.jobspec.validate.names import check_folder_name
+from steppe.jobspec.validate.placement import check_placement
+from steppe.jobspec.validate.policy import check_restart
+from steppe.jobspec.validate.service import check_services
+from steppe.model.errors import did_you_mean
+from steppe.model.group import Group
+from steppe.model.job import Job
+from steppe.model.task import Task
+
+# Spelt out, because the server's own system need not be the nodes'.
+_SIGNAL_NAMES = (
+    "ABRT ALRM BUS CHLD CONT FPE HUP ILL INT IO IOT KILL PIPE PROF QUIT SEGV STOP SYS TERM TRAP TSTP TTIN TTOU URG "
+    "USR1 USR2 VTALRM WINCH XCPU XFSZ"
+)
+_SIGNALS = [f"SIG{name}" for name in _SIGNAL_NAMES.split()]
+
+
+def check_task(task: Task, group: Group, job: Job, where: str, report: Report) -> None:
+    check_folder_name(task.name, where, report)
+    if task.name == "alloc":
+        report.problem(where, '"alloc" is the folder that a group\'s tasks share. Give the task another name.')
+    if not task.driver:
+        report.problem(where, 'it has no driver. Set `driver = "raw_exec"`.')
+    if task.lifecycle and not task.lifecycle.hook:
+        report.problem(where, '`lifecycle` has no `hook`. Set it to "prestart", "poststart" or "poststop".')
+    for name, value in task.env.items():
+        if not name or "=" in name or "\0" in name or "\0" in value:
+            report.problem(
+                where, f'the variable {quoted(name)} in `env` needs a name without "=", and no null character.'
+            )
+    if task.meta:
+        for complaint in refusals("meta", task.meta):
+            report.problem(where, complaint)
+    if task.payload_file:
+        _check_payload_file(task.payload_file, where, report)
+    if (logs_mb := task.logs.max_files * task.logs.max_file_mb) >= group.disk_mb and not task.logs.disabled:
+        report.problem(
+            where,
+            f"its logs may take {logs_mb} MB, which must be less than the group's disk of {group.disk_mb} MB. "
+            "Raise `size` in `ephemeral_disk`, or lower `max_files` or `max_file_size` in `logs`.",
+        )
+    _check_stopping(task, group, where, report)
+    if task.restart is not group.restart:
+        check_restart(task.restart, where, report)
+    check_placement(task, job, where, report)
+    for device in task.resources.devices:
+        if not all(device.name.split("/", 2)):
+            report.problem(
+                where, f'the device {quoted(device.name)} must be named "type", "vendor/type" or "vendor/type/model".'
+            )
+        check_placement(device, job, inside(where, "device", device.name), report)
+    if task.services:
+        check_services(task.services, group, where, report)
+
+
+def _check_stopping(task: Task, group: Group, where: str, report: Report) -> None:
+    if task.kill_signal and task.kill_signal not in _SIGNALS:
+        hint = did_you_mean(task.kill_signal[:100], _SIGNALS) or ' Use a name such as "SIGTERM".'
+        report.problem(where, f"`kill_signal` is {quoted(task.kill_signal)}, which is not a signal.{hint}")
+    if group.update and group.rolls_out and 0 < group.update.progress_deadline_ns < task.kill_timeout_ns:
+        report.problem(
+            where,
+            f"`kill_timeout` ({format_duration(task.kill_timeout_ns)}) is longer than the update's `progress_deadline` "
+            f"({format_duration(group.update.progress_deadline_ns)}), so a slow stop would fail the deployment. "
+            "Raise the deadline or lower the timeout.",
+        )
+
+
+def _check_payload_file(path: str, where: str, report: Report) -> None:
+    if posixpath.normpath(path).split("/")[0] in ("", ".", "..") or "\0" in path:
+        report.problem(
+            where,
+            f"the payload's file {quoted(path)} is not inside the task's local/ folder. "
+            'Use a relative path such as "input.json".',
+        )
