@@ -1,0 +1,45 @@
+# Needs only Python 3.11 or newer. Choose one with `make PYTHON=python3.12 ...`, and pass options on with ARGS="...".
+
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: help venv run test conformance test-install lint format bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s%s\n", $$1, $$2 }' Makefile
+
+venv: $(READY) ## Create .venv, with Steppe and the tools to work on it
+
+run: $(READY) ## Start a development agent and run an example job on it
+	$(BIN)/steppe agent --dev $(ARGS) examples/hello.nomad.hcl
+
+test: $(READY) ## Run the tests, but for the two slow suites below
+	$(BIN)/pytest --ignore tests/conformance --ignore tests/test_install.py $(ARGS)
+
+conformance: $(READY) ## Drive Steppe with Nomad's own CLI and python-nomad
+	$(BIN)/pytest tests/conformance $(ARGS)
+
+test-install: $(READY) ## Install from a wheel and from the last commit, and run a job
+	$(BIN)/pytest tests/test_install.py $(ARGS)
+
+lint: $(READY) ## Check style, formatting, types and the order of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+format: $(READY) ## Format the code
+	$(BIN)/ruff format .
+
+bench: $(READY) ## Measure Steppe beside Nomad
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+$(READY): pyproject.toml constraints.txt
+	@$(BIN)/python -m pip --version >/dev/null 2>&1 || { \
+	  $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	    echo "Steppe needs Python 3.11 or newer, but '$(PYTHON) --version' says: $$($(PYTHON) --version 2>&1)"; \
+	    echo "Name a newer one, as in: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; } >&2; \
+	  echo "Creating .venv"; $(PYTHON) -m venv .venv; }
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""Steppe measured beside Nomad. See README.md."""

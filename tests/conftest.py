@@ -1,0 +1,27 @@
+"""Rules for the whole test suite."""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("tests.conformance.harness")
+
+
+def forbid_skip_in_ci(report):
+    """CI installs every program that a test needs, so a skip there would only hide a test that no longer runs."""
+    if report.skipped and os.environ.get("CI", "").lower() == "true":
+        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"No test may be skipped when CI=true. {reason}"
+        vars(report).pop("wasxfail", None)  # with it, pytest would not count the failure
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return forbid_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return forbid_skip_in_ci((yield))
