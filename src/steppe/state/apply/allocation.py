@@ -1,0 +1,143 @@
+"""Changes to allocations: the scheduler's plans, the nodes' reports and operators' marks."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from steppe.model.allocation import ENDED, Allocation, AllocationReport, Health
+from steppe.model.ids import unpack_ids
+from steppe.state import changes
+from steppe.state.apply import deployment
+from steppe.state.state import State
+
+LOST_DESCRIPTION = "alloc is lost since its node is down"
+UNKNOWN_DESCRIPTION = "alloc is unknown since its node is disconnected"
+
+
+def carry_out(state: State, plan: changes.Plan) -> None:
+    index, time_ns = state.index, state.effects.time_ns
+    for stop in plan.stops:
+        for allocation in state.find_allocations(unpack_ids(stop.ids)):
+            if allocation.desired_status == "run":
+                allocation = replace(
+                    allocation, desired_status="stop", stop_cause=stop.cause, modify_index=index, modify_time_ns=time_ns
+                )
+            if stop.lost and not allocation.ended:
+                _update(state, allocation, client_status="lost", client_description=LOST_DESCRIPTION, services=())
+            else:
+                state.put_allocation(allocation)
+    for upgrade in plan.upgrades:
+        _upgrade(state, plan, upgrade)
+    for placement in plan.placements:
+        _place(state, plan, placement)
+    for follow_up in plan.follow_ups:
+        for allocation in state.find_allocations(unpack_ids(follow_up.ids)):
+            _update(state, allocation, followup_eval_id=follow_up.eval_id)
+    for allocation in state.find_allocations(unpack_ids(plan.unknown)):
+        _update(
+            state,
+            allocation,
+            client_status="unknown",
+            client_description=UNKNOWN_DESCRIPTION,
+            unknown_since_ns=time_ns,
+            services=(),
+        )
+
+
+def report(state: State, change: changes.ReportAllocations) -> None:
+    for account in change.reports:
+        before = state.allocations[account.id]
+        after = as_reported(before, account)
+        _update(state, after)
+        if after.health and not before.health:
+            deployment.count_verdict(state, before, after.health.healthy)
+
+
+def as_reported(allocation: Allocation, account: AllocationReport) -> Allocation:
+    """The allocation with its node's account taken in. An end is final, and so is the first verdict on its health."""
+    if allocation.ended:
+        return allocation
+    return replace(
+        allocation,
+        client_status=account.client_status,
+        client_description=account.description,
+        tasks=account.tasks,
+        awaits=allocation.awaits if account.client_status == "pending" else (),
+        health=allocation.health or (account.health if account.deployment_id == allocation.deployment_id else None),
+        services=() if account.client_status in ENDED else account.services,
+    )
+
+
+def mark(state: State, change: changes.MarkAllocations) -> None:
+    for allocation in state.find_allocations(unpack_ids(change.ids)):
+        _update(
+            state,
+            allocation,
+            migrate=allocation.migrate or change.migrate,
+            force_reschedule=allocation.force_reschedule or change.force_reschedule,
+            no_shutdown_delay=allocation.no_shutdown_delay or change.no_shutdown_delay,
+        )
+
+
+def judge(state: State, change: changes.JudgeAllocations) -> None:
+    for allocation in state.find_allocations(unpack_ids(change.ids)):
+        _update(state, allocation, health=Health(change.healthy, state.effects.time_ns))
+        deployment.count_verdict(state, allocation, change.healthy)
+
+
+def _upgrade(state: State, plan: changes.Plan, upgrade: changes.Upgrade) -> None:
+    job = state.jobs[plan.key].job
+    allocations = state.find_allocations(unpack_ids(upgrade.ids))
+    for allocation in allocations:
+        health = None if upgrade.deployment_id else allocation.health
+        _update(state, allocation, job=job, eval_id=plan.eval_id, deployment_id=upgrade.deployment_id, health=health)
+    if upgrade.deployment_id:
+        deployment.count_joined(state, upgrade.deployment_id, allocations[0].group_name, len(allocations))
+
+
+def _place(state: State, plan: changes.Plan, placement: changes.Placement) -> None:
+    index, time_ns = state.index, state.effects.time_ns
+    job = state.job_version(plan.key, placement.job_version, state.jobs[plan.key].job.create_index)
+    assert job is not None
+    # Each allocation refers to the node's own id string, rather than keeping a copy.
+    node_ids = [state.nodes[node_id].id for node_id in unpack_ids(placement.nodes)]
+    ids, group, eval_id, deployment_id = (
+        unpack_ids(placement.ids),
+        placement.group,
+        plan.eval_id,
+        placement.deployment_id,
+    )
+    allocations = [
+        Allocation(each, group, slot, node_ids[number], eval_id, job, index, time_ns, index, time_ns, deployment_id)
+        for each, slot, number in zip(ids, placement.slots, placement.node_numbers, strict=True)
+    ]
+    if placement.canary:
+        allocations = [replace(allocation, canary=True) for allocation in allocations]
+    if plan.takeovers:
+        awaited = {node_id: tuple(unpack_ids(plan.takeovers.get(node_id, b""))) for node_id in node_ids}
+        allocations = [replace(allocation, awaits=awaited[allocation.node_id]) for allocation in allocations]
+    for position, detail in placement.details.items():
+        allocations[position] = _with_detail(state, allocations[position], detail)
+    state.add_allocations(allocations)
+    if deployment_id:
+        deployment.count_joined(state, deployment_id, group, len(ids), canary_ids=ids if placement.canary else ())
+
+
+def _with_detail(state: State, allocation: Allocation, detail: changes.Detail) -> Allocation:
+    preempted = tuple(unpack_ids(detail.preempts))
+    for victim in state.find_allocations(preempted):
+        _update(state, victim, desired_status="evict", stop_cause="preempted", preempted_by=allocation.id)
+    if detail.previous_id:
+        _update(state, state.allocations[detail.previous_id], next_id=allocation.id)
+    return replace(
+        allocation,
+        ports=detail.ports,
+        devices=detail.devices,
+        preempted=preempted,
+        previous_id=detail.previous_id,
+        reschedules=detail.reschedules,
+    )
+
+
+def _update(state: State, allocation: Allocation, **fields: Any) -> None:
+    state.put_allocation(replace(allocation, modify_index=state.index, modify_time_ns=state.effects.time_ns, **fields))

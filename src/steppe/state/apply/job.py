@@ -1,0 +1,107 @@
+"""Changes to jobs."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from steppe.model.job import Job, JobRecord, Source, Version
+from steppe.state import changes
+from steppe.state.state import State
+from steppe.state.summary import job_status
+
+KEPT_VERSIONS = 6  # besides tagged ones and the newest stable one
+KEPT_SCALING_EVENTS = 20  # for each group
+
+
+def register(state: State, change: changes.RegisterJob) -> None:
+    job = change.job
+    _add_version(state, replace(job, groups=tuple(map(state.share, job.groups))), change.source)
+
+
+def revise(state: State, change: changes.ReviseJob) -> None:
+    base = state.jobs[change.key].version(change.base_version)
+    assert base is not None
+    groups = tuple(
+        state.share(replace(group, count=change.counts[group.name])) if group.name in change.counts else group
+        for group in base.job.groups
+    )
+    _add_version(state, replace(base.job, stop=change.stop, groups=groups), None if change.counts else base.source)
+
+
+def launch_child(state: State, change: changes.LaunchChild) -> None:
+    parent = state.jobs[change.parent].job
+    child = replace(
+        parent,
+        id=change.id,
+        name=change.id,
+        parent_id=parent.id,
+        priority=change.priority or parent.priority,
+        meta=parent.meta | change.meta if change.meta else parent.meta,
+    )
+    if change.dispatched:
+        child = replace(child, dispatched=True, payload=change.payload, idempotency_token=change.idempotency_token)
+    else:
+        child = replace(child, periodic=None, idempotency_token="")
+    _add_version(state, child, None)
+
+
+def pass_launch_time(state: State, change: changes.PassLaunchTime) -> None:
+    update(state, state.jobs[change.key], last_launch_ns=change.time_ns)
+
+
+def purge(state: State, change: changes.PurgeJob) -> None:
+    state.remove_job(change.key)
+
+
+def tag_version(state: State, change: changes.TagVersion) -> None:
+    _annotate(state, state.jobs[change.key], change.version, tag=change.label)
+
+
+def mark_stable(state: State, change: changes.MarkStable) -> None:
+    _annotate(state, state.jobs[change.key], change.version, stable=change.stable)
+
+
+def record_scaling(state: State, change: changes.RecordScaling) -> None:
+    record = state.jobs[change.key]
+    event = replace(change.event, time_ns=state.effects.time_ns, index=state.index)
+    same_group = [each for each in record.scaling_events if each.group == event.group]
+    others = [each for each in record.scaling_events if each.group != event.group]
+    kept = sorted([event, *same_group[: KEPT_SCALING_EVENTS - 1], *others], key=lambda each: -each.index)
+    update(state, record, scaling_events=tuple(kept))
+
+
+def refresh_statuses(state: State) -> None:
+    for key in list(state.effects.job_scopes):
+        record = state.jobs.get(key)
+        if record and (status := job_status(state, record)) != record.status:
+            update(state, record, status=status)
+
+
+def update(state: State, record: JobRecord, **fields: Any) -> None:
+    state.put_job(replace(record, modify_index=state.index, modify_time_ns=state.effects.time_ns, **fields))
+
+
+def _annotate(state: State, record: JobRecord, number: int, **fields: Any) -> None:
+    versions = (replace(each, **fields) if each.job.version == number else each for each in record.versions)
+    update(state, record, versions=tuple(versions))
+
+
+def _add_version(state: State, job: Job, source: Source | None) -> None:
+    index, time_ns = state.index, state.effects.time_ns
+    record = state.jobs.get(job.key)
+    job = replace(
+        job,
+        version=record.job.version + 1 if record else 0,
+        create_index=record.job.create_index if record else index,
+        modify_index=index,
+        submit_time_ns=time_ns,
+    )
+    version = Version(job, source=source)
+    if record is None:
+        state.put_job(JobRecord((version,), modify_index=index, modify_time_ns=time_ns))
+        return
+    newest_stable = next((each for each in record.versions if each.stable), None)
+    older = (
+        each for age, each in enumerate(record.versions, 1) if age < KEPT_VERSIONS or each.tag or each is newest_stable
+    )
+    update(state, record, versions=(version, *older))

@@ -1,0 +1,74 @@
+"""Changes to nodes."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from steppe.model.cluster import NodePool
+from steppe.model.ids import unpack_ids
+from steppe.model.node import Node, NodeEvent
+from steppe.state import changes
+from steppe.state.state import State
+
+KEPT_EVENTS = 10
+STATUS_EVENTS = {
+    "ready": "Node re-registered",
+    "down": "Node heartbeat missed",
+    "disconnected": "Node heartbeat missed; waiting for it to reconnect",
+}
+DRAIN_EVENTS = {
+    "draining": "Node drain strategy set",
+    "complete": "Node drain complete",
+    "canceled": "Node drain disabled",
+}
+
+
+def register(state: State, change: changes.RegisterNode) -> None:
+    index, pool = state.index, change.fingerprint.pool
+    if pool not in state.pools:
+        state.put_pool(pool, NodePool(pool, create_index=index, modify_index=index))
+    if known := state.nodes.get(change.id):
+        _update(state, known, "Node fingerprint changed", fingerprint=change.fingerprint)
+        return
+    node = Node(
+        change.id, change.fingerprint, change.secret_digest, status_time_ns=state.effects.time_ns, create_index=index
+    )
+    _update(state, node, "Node registered")
+
+
+def set_status(state: State, change: changes.SetNodeStatus) -> None:
+    event = STATUS_EVENTS[change.status]
+    _update(state, state.nodes[change.id], event, status=change.status, status_time_ns=state.effects.time_ns)
+
+
+def set_eligibility(state: State, change: changes.SetEligibility) -> None:
+    event = f"Node marked as {'eligible' if change.eligible else 'ineligible'} for scheduling"
+    _update(state, state.nodes[change.id], event, eligible=change.eligible)
+
+
+def set_drain(state: State, change: changes.SetDrain) -> None:
+    node, drain = state.nodes[change.id], change.drain
+    eligible = node.eligible and drain.status != "draining"
+    _update(state, node, DRAIN_EVENTS[drain.status], "Drain", drain=drain, eligible=eligible)
+
+
+def set_meta(state: State, change: changes.SetNodeMeta) -> None:
+    node = state.nodes[change.id]
+    # A removal has to be remembered only if it hides one of the agent's own keys.
+    meta = {
+        key: value
+        for key, value in (node.dynamic_meta | change.meta).items()
+        if value is not None or key in node.fingerprint.meta
+    }
+    _update(state, node, "Node metadata changed", dynamic_meta=meta)
+
+
+def remove(state: State, change: changes.RemoveNodes) -> None:
+    for node_id in unpack_ids(change.ids):
+        state.remove_node(node_id)
+
+
+def _update(state: State, node: Node, message: str, subsystem: str = "Cluster", **fields: Any) -> None:
+    event = NodeEvent(message, subsystem, state.effects.time_ns, state.index)
+    events = (*node.events, event)[-KEPT_EVENTS:]
+    state.put_node(replace(node, events=events, modify_index=state.index, **fields))

@@ -1,0 +1,320 @@
+"""The facts that a journal entry can hold. Class names, field names and defaults are the stored format.
+
+A change says only what is new: the entry's index and time, and whatever follows from the state, are filled in by
+`apply`. Many ids together are packed into bytes (`model.ids`).
+"""
+
+from steppe.model.allocation import AllocationReport, DeviceGrant, Port, Reschedule, StopCause
+from steppe.model.base import Record
+from steppe.model.cluster import Namespace, NodePool, SchedulerSettings
+from steppe.model.deployment import Deployment, DeploymentCause, DeploymentStatus
+from steppe.model.evaluation import EvalStatus, Evaluation, Shortfall
+from steppe.model.job import Job, JobKey, ScalingEvent, Source, VersionTag
+from steppe.model.node import Drain, Fingerprint, NodeStatus
+
+
+class Fact(Record, frozen=True, tag=True, tag_field="is"):
+    pass
+
+
+# Jobs
+
+
+class RegisterJob(Fact, frozen=True):
+    job: Job
+    source: Source | None = None
+
+
+class ReviseJob(Fact, frozen=True):
+    """A new version made from one that is already stored: a stop, a revert or a change of counts."""
+
+    key: JobKey
+    base_version: int
+    stop: bool = False
+    counts: dict[str, int] = {}
+
+
+class LaunchChild(Fact, frozen=True):
+    """A job made from the current version of a periodic or parameterized one, whose groups it shares."""
+
+    parent: JobKey
+    id: str
+    dispatched: bool = False
+    meta: dict[str, str] = {}
+    payload: bytes = b""
+    idempotency_token: str = ""
+    priority: int | None = None
+
+
+class PassLaunchTime(Fact, frozen=True):
+    key: JobKey
+    time_ns: int
+
+
+class PurgeJob(Fact, frozen=True):
+    key: JobKey
+
+
+class TagVersion(Fact, frozen=True):
+    key: JobKey
+    version: int
+    label: VersionTag | None = None
+
+
+class MarkStable(Fact, frozen=True):
+    key: JobKey
+    version: int
+    stable: bool = True
+
+
+class RecordScaling(Fact, frozen=True):
+    key: JobKey
+    event: ScalingEvent
+
+
+# Evaluations
+
+
+class CreateEvaluation(Fact, frozen=True):
+    evaluation: Evaluation
+
+
+class SettleEvaluation(Fact, frozen=True):
+    """The outcome of working on it. A blocked one that is still short stays blocked."""
+
+    id: str
+    status: EvalStatus = "complete"
+    description: str = ""
+    shortfalls: tuple[Shortfall, ...] = ()
+    blocked_id: str = ""
+    next_id: str = ""
+    deployment_id: str = ""
+
+
+class CancelEvaluations(Fact, frozen=True):
+    ids: bytes
+    description: str
+    next_id: str = ""  # the one that does their work
+
+
+class ReorderEvaluation(Fact, frozen=True):
+    id: str
+    priority: int | None = None
+    force: bool = False
+
+
+class DeleteEvaluations(Fact, frozen=True):
+    """By an operator. A job that is left with no evaluation to do their work is marked as withdrawn."""
+
+    ids: bytes
+
+
+# Allocations
+
+
+class Detail(Record, frozen=True):
+    """What sets one allocation of a placement apart from the rest."""
+
+    ports: tuple[Port, ...] = ()
+    devices: tuple[DeviceGrant, ...] = ()
+    preempts: bytes = b""
+    previous_id: str = ""
+    reschedules: tuple[Reschedule, ...] = ()
+
+
+class Placement(Record, frozen=True):
+    """New allocations of one group. `ids`, `slots` and `node_numbers` run in step."""
+
+    group: str
+    job_version: int
+    ids: bytes
+    slots: tuple[int, ...]
+    nodes: bytes  # each once
+    node_numbers: tuple[int, ...]
+    details: dict[int, Detail] = {}  # by position
+    deployment_id: str = ""
+    canary: bool = False
+
+
+class Stop(Record, frozen=True):
+    ids: bytes
+    cause: StopCause
+    lost: bool = False  # their node cannot confirm it, so they end at once
+
+
+class Upgrade(Record, frozen=True):
+    """Allocations that take on the job's current version and keep their processes."""
+
+    ids: bytes
+    deployment_id: str = ""
+
+
+class FollowUp(Record, frozen=True):
+    """Allocations that a delayed evaluation will come back to."""
+
+    ids: bytes
+    eval_id: str
+
+
+class Plan(Fact, frozen=True):
+    """What the scheduler decided for one job. The applier checks it first."""
+
+    key: JobKey
+    eval_id: str
+    stops: tuple[Stop, ...] = ()
+    upgrades: tuple[Upgrade, ...] = ()
+    placements: tuple[Placement, ...] = ()
+    # By node id: stopping allocations whose room the placements there reuse, and whose end they all wait for.
+    takeovers: dict[str, bytes] = {}
+    follow_ups: tuple[FollowUp, ...] = ()
+    unknown: bytes = b""  # allocations whose node has stopped answering, and that may yet come back
+
+
+class ReportAllocations(Fact, frozen=True):
+    reports: tuple[AllocationReport, ...]
+
+
+class MarkAllocations(Fact, frozen=True):
+    """Switches these marks on, for the scheduler or the node to act upon."""
+
+    ids: bytes
+    migrate: bool = False
+    force_reschedule: bool = False
+    no_shutdown_delay: bool = False
+
+
+class JudgeAllocations(Fact, frozen=True):
+    """An operator's verdict on their health."""
+
+    ids: bytes
+    healthy: bool
+
+
+# Deployments
+
+
+class CreateDeployment(Fact, frozen=True):
+    deployment: Deployment
+
+
+class SetDeploymentStatus(Fact, frozen=True):
+    """Setting it to "running", even if it already is, starts its progress deadlines afresh."""
+
+    id: str
+    status: DeploymentStatus
+    cause: DeploymentCause | None = None
+    reverted_to: int | None = None
+
+
+class PromoteDeployment(Fact, frozen=True):
+    id: str
+    groups: tuple[str, ...]
+
+
+class ResizeDeployment(Fact, frozen=True):
+    """A system job's rollout covers as many allocations as there are nodes for it."""
+
+    id: str
+    totals: dict[str, int]
+
+
+# Nodes
+
+
+class RegisterNode(Fact, frozen=True):
+    id: str
+    fingerprint: Fingerprint
+    secret_digest: bytes = b""
+
+
+class SetNodeStatus(Fact, frozen=True):
+    id: str
+    status: NodeStatus
+
+
+class SetEligibility(Fact, frozen=True):
+    id: str
+    eligible: bool
+
+
+class SetDrain(Fact, frozen=True):
+    id: str
+    drain: Drain
+
+
+class SetNodeMeta(Fact, frozen=True):
+    id: str
+    meta: dict[str, str | None]
+
+
+class RemoveNodes(Fact, frozen=True):
+    ids: bytes
+
+
+# The cluster
+
+
+class PutNamespace(Fact, frozen=True):
+    namespace: Namespace
+
+
+class DeleteNamespace(Fact, frozen=True):
+    name: str
+
+
+class PutNodePool(Fact, frozen=True):
+    pool: NodePool
+
+
+class DeleteNodePool(Fact, frozen=True):
+    name: str
+
+
+class PutSettings(Fact, frozen=True):
+    settings: SchedulerSettings
+
+
+class Collect(Fact, frozen=True):
+    """Garbage collection."""
+
+    jobs: tuple[JobKey, ...] = ()
+    allocations: bytes = b""
+    evaluations: bytes = b""
+    deployments: bytes = b""
+
+
+Change = (
+    RegisterJob
+    | ReviseJob
+    | LaunchChild
+    | PassLaunchTime
+    | PurgeJob
+    | TagVersion
+    | MarkStable
+    | RecordScaling
+    | CreateEvaluation
+    | SettleEvaluation
+    | CancelEvaluations
+    | ReorderEvaluation
+    | DeleteEvaluations
+    | Plan
+    | ReportAllocations
+    | MarkAllocations
+    | JudgeAllocations
+    | CreateDeployment
+    | SetDeploymentStatus
+    | PromoteDeployment
+    | ResizeDeployment
+    | RegisterNode
+    | SetNodeStatus
+    | SetEligibility
+    | SetDrain
+    | SetNodeMeta
+    | RemoveNodes
+    | PutNamespace
+    | DeleteNamespace
+    | PutNodePool
+    | DeleteNodePool
+    | PutSettings
+    | Collect
+)

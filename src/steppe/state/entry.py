@@ -1,0 +1,54 @@
+"""A journal entry: changes that happen together or not at all, and the level of the format that they are in."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from steppe.model.errors import Refusal
+from steppe.state.changes import Change
+
+# Raise this with any change that an older server would misread, be it a new kind of change or a new field.
+FORMAT_LEVEL = 1
+
+
+class UnreadableData(Refusal):
+    """Stored data is damaged, or newer than this program."""
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    level: int
+    index: int
+    time_ns: int
+    actor: str  # who caused it
+    changes: tuple[Change, ...]
+
+
+class _Envelope(msgspec.Struct, array_like=True):
+    """The part of an entry that keeps its meaning at every level."""
+
+    level: int
+
+
+encode_entry = msgspec.msgpack.Encoder().encode
+_entries = msgspec.msgpack.Decoder(list[Entry])
+_envelopes = msgspec.msgpack.Decoder(list[_Envelope])
+
+
+def require_readable(level: int) -> None:
+    if level > FORMAT_LEVEL:
+        raise UnreadableData(
+            f"This data is in format level {level}, and this Steppe reads up to level {FORMAT_LEVEL}. "
+            "Upgrade Steppe to the version that wrote it, or a later one."
+        )
+
+
+def join_entries(encoded: Sequence[bytes]) -> bytes:
+    return encode_entry([msgspec.Raw(each) for each in encoded])
+
+
+def decode_entries(batch: bytes) -> list[Entry]:
+    try:
+        require_readable(max(envelope.level for envelope in _envelopes.decode(batch)))
+        return _entries.decode(batch)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise UnreadableData(f"A journal entry is damaged ({error}). Restore the data folder from a backup.") from error

@@ -1,0 +1,158 @@
+"""The whole state at one index, as a sequence of small parts.
+
+Taking a snapshot only copies references, which is enough because objects are frozen. Its parts are then encoded one at
+a time while the state moves on. Each group and each job version is written once, in the first part that needs it, and
+referred to by its number from then on.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from steppe.model.allocation import DETACHED, Allocation
+from steppe.model.base import Record
+from steppe.model.cluster import Namespace, NodePool, SchedulerSettings
+from steppe.model.deployment import Deployment
+from steppe.model.evaluation import Evaluation
+from steppe.model.group import Group
+from steppe.model.job import Job, JobRecord
+from steppe.model.node import Node
+from steppe.state.entry import FORMAT_LEVEL, UnreadableData, require_readable
+from steppe.state.state import TABLES, State
+
+OBJECTS_PER_PART = 2000
+T = TypeVar("T")
+
+
+class _Level(Record, frozen=True):
+    level: int
+
+
+class _Header(Record, frozen=True):
+    level: int
+    index: int
+    parts: int  # after this one
+    settings: SchedulerSettings
+    namespaces: list[Namespace]
+    pools: list[NodePool]
+
+
+class _Part(Record, frozen=True):
+    groups: list[Group] = []
+    versions: list[tuple[Job, list[int]]] = []  # without groups, and their numbers
+    jobs: list[tuple[JobRecord, list[int]]] = []  # with detached versions, and their numbers
+    allocations: list[tuple[Allocation, int]] = []  # detached, and the number of its job version
+    evaluations: list[Evaluation] = []
+    deployments: list[Deployment] = []
+    nodes: list[Node] = []
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_part = msgspec.msgpack.Decoder(_Part).decode
+
+
+class Snapshot:
+    def __init__(self, state: State) -> None:
+        self.index = state.index
+        self._nodes, self._jobs = list(state.nodes.values()), list(state.jobs.values())
+        self._allocations, self._evaluations = list(state.allocations.values()), list(state.evaluations.values())
+        self._deployments = list(state.deployments.values())
+        tables = (self._nodes, self._jobs, self._allocations, self._evaluations, self._deployments)
+        parts = sum(-(-len(table) // OBJECTS_PER_PART) for table in tables)
+        namespaces, pools = list(state.namespaces.values()), list(state.pools.values())
+        self._header = _Header(FORMAT_LEVEL, state.index, parts, state.settings, namespaces, pools)
+
+    def parts(self) -> Iterator[bytes]:
+        numbering = _Numbering()
+        yield _encode(self._header)
+        for nodes in _slices(self._nodes):
+            yield _encode(_Part(nodes=nodes))
+        for records in _slices(self._jobs):
+            part = _Part()
+            for record in records:
+                numbers = [numbering.of_version(each.job, part) for each in record.versions]
+                detached = tuple(replace(each, job=DETACHED) for each in record.versions)
+                part.jobs.append((replace(record, versions=detached), numbers))
+            yield _encode(part)
+        for allocations in _slices(self._allocations):
+            part = _Part()
+            part.allocations.extend(
+                [(replace(each, job=DETACHED), numbering.of_version(each.job, part)) for each in allocations]
+            )
+            yield _encode(part)
+        for evaluations in _slices(self._evaluations):
+            yield _encode(_Part(evaluations=evaluations))
+        for deployments in _slices(self._deployments):
+            yield _encode(_Part(deployments=deployments))
+
+
+class _Numbering:
+    """Numbers objects by identity; the snapshot's references keep them alive meanwhile."""
+
+    def __init__(self) -> None:
+        self._groups: dict[int, int] = {}
+        self._versions: dict[int, int] = {}
+
+    def of_version(self, job: Job, part: _Part) -> int:
+        number = self._versions.get(id(job))
+        if number is None:
+            number = self._versions[id(job)] = len(self._versions)
+            part.versions.append((replace(job, groups=()), [self._of_group(group, part) for group in job.groups]))
+        return number
+
+    def _of_group(self, group: Group, part: _Part) -> int:
+        number = self._groups.get(id(group))
+        if number is None:
+            number = self._groups[id(group)] = len(self._groups)
+            part.groups.append(group)
+        return number
+
+
+def restore(parts: Iterable[bytes]) -> State:
+    try:
+        return _restore(iter(parts))
+    except (ValueError, LookupError, StopIteration, AssertionError) as error:
+        raise UnreadableData(f"The snapshot is damaged ({error!r}). Use another backup.") from error
+
+
+def _restore(parts: Iterator[bytes]) -> State:
+    first = next(parts)
+    require_readable(msgspec.msgpack.decode(first, type=_Level).level)
+    header = msgspec.msgpack.decode(first, type=_Header)
+    state = State()
+    state.index, state.settings = header.index, header.settings
+    state.namespaces = {each.name: each for each in header.namespaces}
+    state.pools = {each.name: each for each in header.pools}
+    state.table_indexes = dict.fromkeys(TABLES, header.index)
+
+    groups: list[Group] = []
+    versions: list[Job] = []
+    intern = sys.intern  # decoding gives each object its own copy of strings that many shared
+    for _ in range(header.parts):
+        part = _decode_part(next(parts))
+        groups += map(state.share, part.groups)
+        versions += (replace(job, groups=tuple(groups[each] for each in numbers)) for job, numbers in part.versions)
+        for node in part.nodes:
+            state.put_node(node)
+        for record, numbers in part.jobs:
+            attached = (replace(each, job=versions[n]) for each, n in zip(record.versions, numbers, strict=True))
+            state.put_job(replace(record, versions=tuple(attached)))
+        for each, number in part.allocations:
+            node_id, eval_id, group = intern(each.node_id), intern(each.eval_id), intern(each.group_name)
+            state.put_allocation(
+                replace(each, job=versions[number], node_id=node_id, eval_id=eval_id, group_name=group)
+            )
+        for evaluation in part.evaluations:
+            state.put_evaluation(evaluation)
+        for deployment in part.deployments:
+            state.put_deployment(deployment)
+        state.begin(header.index, 0)  # lets go of this part's effects
+    return state
+
+
+def _slices(objects: Sequence[T]) -> Iterator[list[T]]:
+    for start in range(0, len(objects), OBJECTS_PER_PART):
+        yield list(objects[start : start + OBJECTS_PER_PART])

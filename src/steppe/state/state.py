@@ -1,0 +1,322 @@
+"""The tables, and the only writes to them. Each write keeps the indexes right and records its effect.
+
+Only `apply` and the snapshot reader may call the `put_` and `remove_` methods.
+"""
+
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from steppe.model.allocation import Allocation
+from steppe.model.cluster import ALL_POOLS, DEFAULT_NAMESPACE, DEFAULT_POOL, Namespace, NodePool, SchedulerSettings
+from steppe.model.deployment import Deployment
+from steppe.model.evaluation import Evaluation
+from steppe.model.group import Group
+from steppe.model.job import Job, JobKey, JobRecord
+from steppe.model.node import Node
+from steppe.state.effects import Effects
+from steppe.state.scopes import Children, Ids, JobScope, NodeScope
+
+FIRST_INDEX = 1  # of the empty cluster; Nomad's clients take 0 to mean "no index"
+TABLES = ("jobs", "allocations", "evaluations", "deployments", "nodes", "services", "namespaces", "pools", "settings")
+_NO_JOB, _NO_NODE = JobScope(), NodeScope()
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class State:
+    def __init__(self) -> None:
+        self.index = FIRST_INDEX
+        self.jobs: dict[JobKey, JobRecord] = {}
+        self.allocations: dict[str, Allocation] = {}
+        self.evaluations: dict[str, Evaluation] = {}
+        self.deployments: dict[str, Deployment] = {}
+        self.nodes: dict[str, Node] = {}
+        self.namespaces = {DEFAULT_NAMESPACE: Namespace(DEFAULT_NAMESPACE, "Default shared namespace", {}, 1, 1)}
+        self.pools = {
+            ALL_POOLS: NodePool(ALL_POOLS, "Node pool with all nodes in the cluster.", {}, None, 1, 1),
+            DEFAULT_POOL: NodePool(DEFAULT_POOL, "Default node pool.", {}, None, 1, 1),
+        }
+        self.settings = SchedulerSettings(create_index=1, modify_index=1)
+
+        self.job_scopes: dict[JobKey, JobScope] = {}
+        self.node_scopes: dict[str, NodeScope] = {}
+        self.system_jobs: dict[JobKey, None] = {}  # those that want a place on any node that joins
+        self.services: dict[tuple[str, str], Ids] = {}  # namespace and name to the allocations that register it
+        self.table_indexes = dict.fromkeys(TABLES, FIRST_INDEX)
+        self.effects = Effects()  # of the entry being applied
+        self._groups: WeakValueDictionary[bytes, Group] = WeakValueDictionary()
+
+    # Reading
+
+    def job(self, key: JobKey) -> Job | None:
+        record = self.jobs.get(key)
+        return record.versions[0].job if record else None
+
+    def job_scope(self, key: JobKey) -> JobScope:
+        return self.job_scopes.get(key, _NO_JOB)
+
+    def node_scope(self, node_id: str) -> NodeScope:
+        return self.node_scopes.get(node_id, _NO_NODE)
+
+    def allocations_of(self, key: JobKey) -> list[Allocation]:
+        return self.find_allocations(self.job_scope(key).allocations)
+
+    def allocations_holding(self, node_id: str) -> list[Allocation]:
+        return self.find_allocations(self.node_scope(node_id).holding)
+
+    def find_allocations(self, ids: Iterable[str]) -> list[Allocation]:
+        allocations = self.allocations
+        return [allocations[allocation_id] for allocation_id in ids]
+
+    def evaluations_of(self, key: JobKey) -> list[Evaluation]:
+        return [self.evaluations[eval_id] for eval_id in self.job_scope(key).evaluations]
+
+    def deployments_of(self, key: JobKey) -> list[Deployment]:
+        return [self.deployments[deployment_id] for deployment_id in self.job_scope(key).deployments]
+
+    def latest_deployment(self, key: JobKey) -> Deployment | None:
+        ids = self.job_scope(key).deployments
+        return self.deployments[ids[-1]] if ids else None
+
+    def blocked_evaluation(self, key: JobKey) -> Evaluation | None:
+        return self.evaluations.get(self.job_scope(key).blocked_id)
+
+    def job_version(self, key: JobKey, number: int, create_index: int | None = None) -> Job | None:
+        """A version that the job still lists or that an allocation refers to, by default of the newest such job."""
+        record = self.jobs.get(key)
+        listed = record.version(number) if record else None
+        if listed and create_index in (None, listed.job.create_index):
+            return listed.job
+        found = (
+            each.job
+            for each in self.allocations_of(key)
+            if each.job.version == number and create_index in (None, each.job.create_index)
+        )
+        return max(found, key=lambda job: job.create_index, default=None)
+
+    # Jobs
+
+    def share(self, group: Group) -> Group:
+        """The one instance of all the groups that equal this one."""
+        return self._groups.setdefault(blake2b(_encode(group), digest_size=20).digest(), group)
+
+    def put_job(self, record: JobRecord) -> None:
+        job = record.job
+        key = job.key
+        before = self.jobs.get(key)
+        self.jobs[key] = record
+        self._touch_job(key)
+        if job.runs_on_every_node and not job.is_template and record.status != "dead" and not record.withdrawn:
+            self.system_jobs[key] = None
+        else:
+            self.system_jobs.pop(key, None)
+        if job.parent_id:
+            self._index_child(job, before, record)
+        self.effects.jobs.append((before, record))
+        self.effects.tables.add("jobs")
+
+    def remove_job(self, key: JobKey) -> None:
+        before = self.jobs.pop(key)
+        self._touch_job(key)
+        self.system_jobs.pop(key, None)
+        if before.job.parent_id:
+            self._index_child(before.job, before, None)
+        self.effects.jobs.append((before, None))
+        self.effects.tables.add("jobs")
+
+    def _index_child(self, job: Job, before: JobRecord | None, after: JobRecord | None) -> None:
+        parent = self._touch_job((job.namespace, job.parent_id))
+        children = parent.children = parent.children or Children()
+        if before:
+            children.by_status[before.status] -= 1
+        if after:
+            children.by_status[after.status] = children.by_status.get(after.status, 0) + 1
+            children.ids[job.id] = None
+            if job.idempotency_token:
+                children.by_token[job.idempotency_token] = job.id
+            return
+        del children.ids[job.id]
+        children.by_token.pop(job.idempotency_token, None)
+        if not children.ids:
+            parent.children = None
+
+    # Allocations
+
+    def add_allocations(self, allocations: Sequence[Allocation]) -> None:
+        """Add new, pending allocations of one group of one job version; quicker than putting each."""
+        first = allocations[0]
+        size = first.group.size
+        scope = self._touch_job(first.job.key)
+        tally_key = (first.job.create_index, first.group_name, first.client_status)
+        scope.tally[tally_key] = scope.tally.get(tally_key, 0) + len(allocations)
+        scope.live_allocations += len(allocations)
+        table, of_job, effects = self.allocations, scope.allocations, self.effects.allocations
+        node_id, node = "", _NO_NODE
+        for allocation in allocations:
+            if allocation.node_id is not node_id:
+                node_id = allocation.node_id
+                node = self._touch_node(node_id)
+            table[allocation.id] = allocation
+            of_job[allocation.id] = node.allocations[allocation.id] = node.holding[allocation.id] = None
+            node.load.add(size)
+            if allocation.ports or allocation.devices:
+                node.load.add_grants(allocation.ports, allocation.devices)
+            effects.append((None, allocation))
+        self.effects.tables.add("allocations")
+
+    def put_allocation(self, allocation: Allocation) -> None:
+        before = self.allocations.get(allocation.id)
+        self.allocations[allocation.id] = allocation
+        self._index_allocation(allocation, before, allocation)
+
+    def remove_allocation(self, allocation_id: str) -> None:
+        before = self.allocations.pop(allocation_id)
+        self._index_allocation(before, before, None)
+
+    def _index_allocation(self, either: Allocation, before: Allocation | None, after: Allocation | None) -> None:
+        job, node = self._touch_job(either.job.key), self._touch_node(either.node_id)
+        if before:
+            job.tally[before.job.create_index, before.group_name, before.client_status] -= 1
+            job.live_allocations -= before.live
+        else:
+            job.allocations[either.id] = node.allocations[either.id] = None
+        if after:
+            tally_key = (after.job.create_index, after.group_name, after.client_status)
+            job.tally[tally_key] = job.tally.get(tally_key, 0) + 1
+            job.live_allocations += after.live
+        else:
+            del job.allocations[either.id], node.allocations[either.id]
+
+        # An allocation's size, ports and devices never change, so only its start and its end touch the load.
+        holds = after is not None and not after.ended
+        if holds != (either.id in node.holding):
+            node.load.add_allocation(either, 1 if holds else -1)
+            if holds:
+                node.holding[either.id] = None
+            else:
+                del node.holding[either.id]
+
+        if (before.services if before else ()) != (after.services if after else ()):
+            self._index_services(before, after)
+        self.effects.allocations.append((before, after))
+        self.effects.tables.add("allocations")
+
+    def _index_services(self, before: Allocation | None, after: Allocation | None) -> None:
+        if before:
+            for key in {(before.job.namespace, service.name) for service in before.services}:
+                del self.services[key][before.id]
+                if not self.services[key]:
+                    del self.services[key]
+        if after:
+            for service in after.services:
+                self.services.setdefault((after.job.namespace, service.name), {})[after.id] = None
+        self.effects.tables.add("services")
+
+    # Evaluations
+
+    def put_evaluation(self, evaluation: Evaluation) -> None:
+        before = self.evaluations.get(evaluation.id)
+        self.evaluations[evaluation.id] = evaluation
+        scope = self._touch_job(evaluation.job_key)
+        scope.evaluations[evaluation.id] = None
+        scope.open_evaluations += evaluation.open - (before is not None and before.open)
+        if evaluation.status == "blocked":
+            scope.blocked_id = evaluation.id
+        elif scope.blocked_id == evaluation.id:
+            scope.blocked_id = ""
+        self.effects.evaluations.append((before, evaluation))
+        self.effects.tables.add("evaluations")
+
+    def remove_evaluation(self, eval_id: str) -> None:
+        before = self.evaluations.pop(eval_id)
+        scope = self._touch_job(before.job_key)
+        del scope.evaluations[eval_id]
+        scope.open_evaluations -= before.open
+        if scope.blocked_id == eval_id:
+            scope.blocked_id = ""
+        self.effects.evaluations.append((before, None))
+        self.effects.tables.add("evaluations")
+
+    # Deployments
+
+    def put_deployment(self, deployment: Deployment) -> None:
+        before = self.deployments.get(deployment.id)
+        self.deployments[deployment.id] = deployment
+        scope = self._touch_job(deployment.job_key)
+        if before is None:
+            scope.deployments += (deployment.id,)
+        self.effects.deployments.append((before, deployment))
+        self.effects.tables.add("deployments")
+
+    def remove_deployment(self, deployment_id: str) -> None:
+        before = self.deployments.pop(deployment_id)
+        scope = self._touch_job(before.job_key)
+        scope.deployments = tuple(each for each in scope.deployments if each != deployment_id)
+        self.effects.deployments.append((before, None))
+        self.effects.tables.add("deployments")
+
+    # Nodes and the cluster
+
+    def put_node(self, node: Node) -> None:
+        self.effects.nodes.append((self.nodes.get(node.id), node))
+        self.nodes[node.id] = node
+        self._touch_node(node.id)
+        self.effects.tables.update(("nodes", "services"))  # the catalogue leaves out nodes that are not ready
+
+    def remove_node(self, node_id: str) -> None:
+        self.effects.nodes.append((self.nodes.pop(node_id), None))
+        self._touch_node(node_id)
+        self.effects.tables.update(("nodes", "services"))
+
+    def put_namespace(self, name: str, namespace: Namespace | None) -> None:
+        self.effects.namespaces.append((self.namespaces.pop(name, None), namespace))
+        if namespace:
+            self.namespaces[name] = namespace
+        self.effects.tables.add("namespaces")
+
+    def put_pool(self, name: str, pool: NodePool | None) -> None:
+        self.effects.pools.append((self.pools.pop(name, None), pool))
+        if pool:
+            self.pools[name] = pool
+        self.effects.tables.add("pools")
+
+    def put_settings(self, settings: SchedulerSettings) -> None:
+        self.effects.settings.append((self.settings, settings))
+        self.settings = settings
+        self.effects.tables.add("settings")
+
+    # Entries
+
+    def begin(self, index: int, time_ns: int) -> None:
+        self.index = index
+        self.effects = Effects(index, time_ns)
+
+    def finish(self) -> Effects:
+        effects = self.effects
+        for table in effects.tables:
+            self.table_indexes[table] = self.index
+        for key in effects.job_scopes:
+            if key not in self.jobs and self.job_scopes[key].empty:
+                del self.job_scopes[key]
+        for node_id in effects.node_scopes:
+            if node_id not in self.nodes and not self.node_scopes[node_id].allocations:
+                del self.node_scopes[node_id]
+        return effects
+
+    def _touch_job(self, key: JobKey) -> JobScope:
+        scope = self.job_scopes.get(key)
+        if scope is None:
+            scope = self.job_scopes[key] = JobScope()
+        scope.modify_index = self.index
+        self.effects.job_scopes[key] = None
+        return scope
+
+    def _touch_node(self, node_id: str) -> NodeScope:
+        scope = self.node_scopes.get(node_id)
+        if scope is None:
+            scope = self.node_scopes[node_id] = NodeScope()
+        scope.modify_index = self.index
+        self.effects.node_scopes[node_id] = None
+        return scope

@@ -1,0 +1,44 @@
+"""A job's status and summary, worked out from its scope in constant time."""
+
+from steppe.model.job import JobRecord, JobStatus
+from steppe.model.summary import GroupSummary, JobSummary
+from steppe.state.state import State
+
+
+def job_status(state: State, record: JobRecord) -> JobStatus:
+    job = record.job
+    if job.is_template or (job.type == "system" and not job.stop):
+        return "dead" if job.stop else "running"
+    scope = state.job_scope(job.key)
+    if scope.live_allocations:
+        return "running"
+    if scope.open_evaluations or (record.withdrawn and not job.stop):
+        return "pending"
+    return "dead"
+
+
+def job_summary(state: State, record: JobRecord) -> JobSummary:
+    job = record.job
+    scope = state.job_scope(job.key)
+    queued: dict[str, int] = {}
+    if blocked := state.evaluations.get(scope.blocked_id):
+        queued = {shortfall.group: shortfall.missing for shortfall in blocked.shortfalls}
+    names = dict.fromkeys(group.name for group in job.groups)
+    names.update((name, None) for (born, name, _), count in scope.tally.items() if count and born == job.create_index)
+    count, born = scope.tally.get, job.create_index
+    groups = {
+        name: GroupSummary(
+            queued=queued.get(name, 0),
+            starting=count((born, name, "pending"), 0),
+            running=count((born, name, "running"), 0),
+            complete=count((born, name, "complete"), 0),
+            failed=count((born, name, "failed"), 0),
+            lost=count((born, name, "lost"), 0),
+            unknown=count((born, name, "unknown"), 0),
+        )
+        for name in names
+    }
+    children = scope.children.by_status if scope.children else {}
+    return JobSummary(
+        groups, children.get("pending", 0), children.get("running", 0), children.get("dead", 0), scope.modify_index
+    )
