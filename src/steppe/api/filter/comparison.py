@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from steppe.api.filter.pattern import Pattern
 from steppe.api.filter.schema import Fields, ListOf, MapOf, Schema, describe
 from steppe.api.filter.syntax import Comparison, Value, mistake, quoted
+from steppe.jobspec.regexp import compile_regexp, search
 from steppe.model.errors import Invalid
 
 Test = Callable[[Any], bool]
@@ -81,7 +81,7 @@ def _contains(value: Value, item: type | None) -> Test:
 
 def _matches(value: Value) -> Test:
     try:
-        search = Pattern(value.text).search
+        compile_regexp(value.text)
     except Invalid as error:
-        raise mistake(value.position, f"{quoted(value.text)} is not a valid regular expression: {error}.") from None
-    return lambda found: isinstance(found, str) and search(found)
+        raise mistake(value.position, str(error)) from None
+    return lambda found: isinstance(found, str) and search(value.text, found)

@@ -1,14 +1,11 @@
 """What an autoscaler reads: a job's counts, its scaling events and its groups' policies."""
 
-import hashlib
 from collections.abc import Iterable
 
-import msgspec
-
 from steppe.api.shapes.base import Json
+from steppe.jobspec.encode import scaling_policy_id
 from steppe.model.allocation import Allocation
 from steppe.model.group import Group
-from steppe.model.ids import ID_BYTES, unpack_ids
 from steppe.model.job import Job, JobRecord, ScalingEvent
 
 
@@ -49,12 +46,6 @@ def scaling_event_shape(event: ScalingEvent) -> Json:
         "EvalID": event.eval_id or None,
         "CreateIndex": event.index,
     }
-
-
-def scaling_policy_id(job: Job, group: Group) -> str:
-    """The same for every version of the job. Autoscalers keep these ids, so the recipe must never change."""
-    target = msgspec.json.encode([job.namespace, job.id, group.name])
-    return unpack_ids(hashlib.sha256(target).digest()[:ID_BYTES])[0]
 
 
 def scaling_policy_entry(job: Job, group: Group) -> Json:
