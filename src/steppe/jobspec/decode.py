@@ -138,8 +138,7 @@ def _is_implied(rule: Constraint, group: Given) -> bool:
 
 
 def _network(networks: list[Given], where: str, report: Report) -> Network:
-    if len(networks) > 1:
-        report.problem(where, "it has more than one `network` block. Put all the ports in one.")
+    """Several blocks amount to one, since all are the node's own network."""
     ports = [PortRequest(**port) for network in networks for port in network.get("reserved", ())]
     for port in (port for network in networks for port in network.get("dynamic", ())):
         if port.pop("static", 0):

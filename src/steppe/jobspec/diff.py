@@ -111,7 +111,7 @@ def _compare(kind: str, before: Json, after: Json, contextual: bool) -> tuple[li
         elif key in _FREE_FORM:
             objects += _object(key, old, new, _fields(dict(_flat("", old)), dict(_flat("", new))), [], contextual)
         elif isinstance(old or new, list):
-            objects += _object(key, old, new, _members(key, old or [], new or []), [], contextual)
+            objects += _strings(key, old or [], new or [], contextual)
         elif isinstance(old or new, dict) and key not in _MAPS:
             objects += _object(key, old, new, *_compare(key, old or {}, new or {}, contextual), contextual)
         else:
@@ -140,11 +140,14 @@ def _fields(before: dict[str, str], after: dict[str, str]) -> list[Json]:
     return fields
 
 
-def _members(name: str, before: list[str], after: list[str]) -> list[Json]:
+def _strings(name: str, before: list[str], after: list[str], contextual: bool) -> list[Json]:
     old, new = set(before), set(after)
-    if old == new and before != after:  # only the order changed, which matters for a command's arguments
-        return _fields(dict(_flat(name, before)), dict(_flat(name, after)))
-    return [_field(name, each if each in old else None, each if each in new else None) for each in sorted(old | new)]
+    if old == new:  # the order may still differ, which matters for a command's arguments
+        fields = _fields(dict(_flat(name, before)), dict(_flat(name, after)))
+        return _object(name, before, after, fields, [], contextual)
+    members = [*sorted(new - old), *sorted(old - new), *sorted(old & new)]
+    fields = [_field(name, each if each in old else None, each if each in new else None) for each in members]
+    return _object(name, (old - new) or None, (new - old) or None, fields, [], contextual)
 
 
 def _field(name: str, old: str | None, new: str | None) -> Json:

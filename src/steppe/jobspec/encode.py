@@ -1,14 +1,17 @@
 """From a job to the API's JSON, with every key that Nomad shows. Nested values may be shared: do not change them."""
 
 import base64
-import uuid
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
+
+import msgspec
 
 from steppe.jobspec import schema
 from steppe.jobspec.block import Block
 from steppe.jobspec.canonical import fill_defaults
 from steppe.model.group import Group, Network
+from steppe.model.ids import ID_BYTES, unpack_ids
 from steppe.model.job import Job, JobUi, Periodic
 from steppe.model.placement import Affinity, Spread
 from steppe.model.policy import UpdatePolicy
@@ -87,8 +90,9 @@ def _scaling(group: Group, job: Job) -> Json:
 
 
 def scaling_policy_id(job: Job, group: Group) -> str:
-    """Derived from what the policy is for, so it needs no storing and is the same in every version."""
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, "\0".join([job.namespace, job.id, group.name])))
+    """The same for every version of the job. Autoscalers keep these ids, so the recipe must never change."""
+    target = msgspec.json.encode([job.namespace, job.id, group.name])
+    return unpack_ids(hashlib.sha256(target).digest()[:ID_BYTES])[0]
 
 
 def _network(network: Network) -> Json:

@@ -23,12 +23,12 @@ Test = Callable[[str, int], int | None]
 Program = list[Test | tuple[int, ...]]
 
 _ESCAPE = r"\\[pP]\{[^}]*\}|\\[pP].|\\x\{[0-9a-fA-F]{1,6}\}|\\x..|\\0[0-7]{0,2}|\\[1-7][0-7]{1,2}|\\."
-_MEMBER = re.compile(rf"\[:[a-z]+:\]|{_ESCAPE}|.", re.DOTALL)
+_MEMBER = re.compile(rf"\[:\^?[a-z]+:\]|{_ESCAPE}|.", re.DOTALL)
 _TOKEN = re.compile(
     r"(?P<repeat>[*+?]|\{[0-9]{1,9}(?:,[0-9]{0,9})?\})\??"
     r"|\(\?(?P<flags>[imsU]*(?:-[imsU]+)?)[:)]|(?P<group>\((?:\?P?<\w+>|(?!\?)))"
     r"|\\Q(?P<literal>.*?)(?:\\E|\Z)"
-    rf"|\[(?P<members>\^?+\]?+(?:\[:[a-z]+:\]|\\.|[^]\\])*+)\]|{_ESCAPE}|.",
+    rf"|\[(?P<members>\^?+\]?+(?:\[:\^?[a-z]+:\]|\\.|[^]\\])*+)\]|{_ESCAPE}|.",
     re.DOTALL,
 )
 _FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "U": re.NOFLAG}

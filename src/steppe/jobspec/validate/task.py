@@ -48,7 +48,10 @@ def check_task(task: Task, group: Group, job: Job, where: str, report: Report) -
         )
     _check_stopping(task, group, where, report)
     if task.restart is not group.restart:
-        check_restart(task.restart, where, report)
+        # Only warnings: Nomad does not check a task's own block, so files that work there break these rules.
+        findings = Report()
+        check_restart(task.restart, where, findings)
+        report.warnings += findings.problems
     check_placement(task, job, where, report)
     for device in task.resources.devices:
         if not all(device.name.split("/", 2)):

@@ -1,0 +1,240 @@
+import pytest
+
+from steppe.jobspec.decode import decode_job
+from steppe.jobspec.errors import InvalidJob
+from steppe.jobspec.unsupported import UNSUPPORTED
+from steppe.model.base import HOUR, MINUTE, SECOND
+from tests.jobspec.samples import BATCH, LINUX, SPREAD, api_job, check, rule, service, serving
+
+SYSTEM = {"Type": "system"}
+APP = api_job()["TaskGroups"][0]
+MAIN = APP["Tasks"][0]
+
+
+def job(**keys):
+    return api_job(keys)
+
+
+def group(**keys):
+    return api_job(group=keys)
+
+
+def task(**keys):
+    return api_job(task=keys)
+
+
+def config(**keys):
+    return task(Config={"command": "a", **keys})
+
+
+def constrained(*arguments):
+    return job(Constraints=[rule(*arguments)])
+
+
+def with_service(*checks, **keys):
+    return api_job(group=serving(service(*checks, **keys)))
+
+
+def with_check(**keys):
+    return with_service(check(**keys))
+
+
+def problems(data):
+    with pytest.raises(InvalidJob) as caught:
+        decode_job(data)
+    return caught.value.problems
+
+
+# Each has exactly one problem, which holds these words.
+MISTAKES = {
+    "a string for a number": (job(Priority="high"), 'Job: Priority must be a whole number, not the string "high".'),
+    "a deep wrong type": (task(Resources={"CPU": 1.5}), 'task "main": TaskGroups[0].Tasks[0].Resources.CPU must be'),
+    "a boolean for a number": (group(Count=True), "Count must be a whole number, not true"),
+    "a number in env": (task(Env={"PORT": 80}), 'Env["PORT"] must be a string'),
+    "a number in a list": (job(Datacenters=["a", 1]), "Datacenters[1] must be a string"),
+    "an object for a list": (job(TaskGroups={}), "TaskGroups must be a list"),
+    "a list for a job": ([], "the job must be an object"),
+    "no id": (job(ID=None), "no ID"),
+    "a space in the id": (job(ID="a b"), "no spaces"),
+    "an escape in the id": (job(ID="a\x1b[2J"), r'"a\x1b[2J"'),
+    "an unknown type": (job(Type="bacth"), 'Did you mean "batch"?'),
+    "a priority too high": (job(Priority=101), "from 1 to 100"),
+    "another region": (job(Region="eu"), 'for region "eu", but this cluster is region "global"'),
+    "an empty datacenter": (job(Datacenters=[""]), "empty name"),
+    "no groups": (job(TaskGroups=[]), "no groups"),
+    "two groups of one name": (job(TaskGroups=[APP, APP]), 'more than one group is named "app"'),
+    "a negative count": (group(Count=-1), "from 0 to 2,000,000"),
+    "a count too high": (group(Count=2_000_001), "from 0 to 2,000,000"),
+    "counts too high together": (job(TaskGroups=[APP, APP | {"Name": "b", "Count": 2_000_000}]), "add up"),
+    "a system job with a count": (api_job(SYSTEM, {"Count": 2}), "once on each node"),
+    "a periodic service": (job(Periodic={"Specs": ["@daily"]}), "cannot be periodic"),
+    "a parameterized service": (job(ParameterizedJob={}), "cannot be parameterized"),
+    "no schedule": (job(**BATCH, Periodic={}), "no schedule"),
+    "a bad schedule": (job(**BATCH, Periodic={"Spec": "soon"}), "not a valid cron expression"),
+    "cron and crons": (job(**BATCH, Periodic={"Spec": "@daily", "Specs": ["@daily"]}), "both `cron` and `crons`"),
+    "a bad time zone": (job(**BATCH, Periodic={"Spec": "@daily", "TimeZone": "Mars"}), "time zone"),
+    "meta in both lists": (job(**BATCH, ParameterizedJob={"MetaRequired": ["a"], "MetaOptional": ["a"]}), "in both"),
+    "no tasks": (group(Tasks=None), 'Group "app": it has no tasks'),
+    "no group name": (group(Name=None), "no name"),
+    "a group that escapes": (group(Name=".."), "used for files"),
+    "a task that escapes": (task(Name="../x"), "used for files"),
+    "a task name too long for a file": (task(Name="é" * 101), "200 bytes"),
+    "a task named alloc": (task(Name="alloc"), "another name"),
+    "two tasks of one name": (group(Tasks=[MAIN, MAIN]), 'more than one task is named "main"'),
+    "two leaders": (group(Tasks=[MAIN | {"Name": name, "Leader": True} for name in "ab"]), '"a" and "b" set `leader`'),
+    "too much together": (group(Tasks=[MAIN | {"Name": n, "Resources": {"CPU": 10**9}} for n in "ab"]), "together"),
+    "no driver": (task(Driver=None), "no driver"),
+    "no command": (task(Config=None), "no `command`"),
+    "a misspelt option": (config(arg=["x"]), 'no option "arg". Did you mean "args"?'),
+    "a string for args": (config(args="-c date"), "`args` in `config` must be a list"),
+    "a null character in args": (config(args=["\0"]), "null character"),
+    "a relative work_dir": (config(work_dir="app"), "absolute path"),
+    "a negative oom_score_adj": (config(oom_score_adj=-1), "from 0 to 1,000"),
+    "an impossible variable": (task(Env={"A=B": "c"}), 'variable "A=B"'),
+    "an unknown signal": (task(KillSignal="TERM"), 'Did you mean "SIGTERM"?'),
+    "a negative duration": (task(ShutdownDelay=-1), "must not be negative"),
+    "an endless duration": (task(ShutdownDelay=2**63 - 1), "at most 100 years"),
+    "a stop slower than the deployment": (task(KillTimeout=HOUR), "`progress_deadline` (10m0s)"),
+    "too little memory": (task(Resources={"MemoryMB": 5}), "MemoryMB must be from 10"),
+    "logs that fill the disk": (group(EphemeralDisk={"SizeMB": 100}), "logs may take 100 MB"),
+    "no hook": (task(Lifecycle={}), "no `hook`"),
+    "a payload that escapes": (task(DispatchPayload={"File": "a/../../b"}), "not inside"),
+    "an absolute payload": (task(DispatchPayload={"File": "/etc/a"}), "not inside"),
+    "a nameless device": (task(Resources={"Devices": [{}]}), '"vendor/type"'),
+    "a batch job's update": (job(**BATCH, Update={}), "Job: a batch job cannot have the `update` block"),
+    "a batch group's migrate": (api_job(BATCH, {"Migrate": {}}), 'Group "app": a batch job cannot have the `migrate`'),
+    "a system job's reschedule": (api_job(SYSTEM, {"ReschedulePolicy": {}}), "cannot have the `reschedule`"),
+    "restarts that do not fit": (group(RestartPolicy={"Attempts": 10, "Interval": MINUTE}), "`interval` to 2m30s"),
+    "delay with no attempts": (group(RestartPolicy={"Attempts": 0, "Mode": "delay"}), "no attempts"),
+    "attempts and unlimited": (group(ReschedulePolicy={"Attempts": 3, "Interval": HOUR}), "`unlimited = false`"),
+    "a hasty reschedule": (group(ReschedulePolicy={"Delay": SECOND}), "at least 5s, not 1s"),
+    "a ceiling under the delay": (group(ReschedulePolicy={"MaxDelay": SECOND}), "`max_delay`"),
+    "reschedules that do not fit": (
+        group(ReschedulePolicy={"Attempts": 3, "Interval": MINUTE, "Unlimited": False}),
+        "`interval` to 2m0s",
+    ),
+    "auto_promote alone": (group(Update={"AutoPromote": True}), "no canaries"),
+    "no stagger": (job(Update={"Stagger": 0}), "`stagger`"),
+    "never healthy in time": (group(Migrate={"MinHealthyTime": HOUR}), "`min_healthy_time` in `migrate`"),
+    "a deadline past the other": (group(Update={"HealthyDeadline": HOUR}), "less than `progress_deadline`"),
+    "lost and stopped": (group(Disconnect={"LostAfter": 1, "StopOnClientAfter": 1}), "Keep one"),
+    "a system job stopped on its client": (api_job(SYSTEM, {"Disconnect": {"StopOnClientAfter": 1}}), "cannot have"),
+    "scaling with no max": (group(Scaling={"Min": 1}), "no `max`"),
+    "a count outside scaling": (group(Count=5, Scaling={"Min": 1, "Max": 3}), "`count` (5)"),
+    "an unknown operator": (constrained("${meta.a}", "regex", "b"), 'Did you mean "regexp"?'),
+    "an unknown target": (constrained("${node.datacentre}", "=", "b"), 'Did you mean "${node.datacenter}"?'),
+    "a misplaced target": (constrained("${node.meta.rack}", "=", "b"), 'Did you mean "${meta.rack}"?'),
+    "a task's variable as target": (constrained("${meta.a}", "=", "${NOMAD_DC}"), "not known when placing"),
+    "text after a target": (constrained("${meta.a}-x", "=", "b"), "not known when placing"),
+    "a node's target on a device": (task(Resources={"Devices": [{"Name": "gpu", "Constraints": [LINUX]}]}), "device."),
+    "a bad regexp": (constrained("${meta.a}", "regexp", "(?=a)"), "look-ahead"),
+    "a bad range": (constrained("${meta.a}", "version", "new"), "not a version range"),
+    "no share of a property": (constrained("${meta.a}", "distinct_property", "0"), "1 or more"),
+    "distinct_hosts, perhaps": (constrained("", "distinct_hosts", "maybe"), '"true" or "false"'),
+    "distinct_hosts in a task": (task(Constraints=[rule("", "distinct_hosts")]), "Move the constraint"),
+    "a weightless affinity": (job(Affinities=[LINUX | {"Weight": 0}]), "weight 0"),
+    "an affinity for being set": (job(Affinities=[rule("${meta.a}", "is_set")]), "cannot use `is_set`"),
+    "a system job's spread": (job(**SYSTEM, Spreads=[SPREAD]), "no use for"),
+    "a spread over nothing": (job(Spreads=[{}]), "needs an `attribute`"),
+    "a spread past 100": (
+        job(Spreads=[SPREAD | {"SpreadTarget": [{"Value": value, "Percent": 60} for value in "ab"]}]),
+        "120 percent",
+    ),
+    "a port with no label": (group(Networks=[{"DynamicPorts": [{}]}]), "port label"),
+    "a label used twice": (group(Networks=[{"DynamicPorts": [{"Label": "a"}] * 2}]), 'labelled "a"'),
+    "a port used twice": (group(Networks=[{"ReservedPorts": [{"Label": x, "Value": 80} for x in "ab"]}]), "port 80"),
+    "a bad service name": (with_service(Name="a_b"), 'service "a_b": a service\'s name'),
+    "a service twice": (api_job(group=serving(service(), service())), "declared twice"),
+    "an undeclared port": (with_service(PortLabel="htp"), 'Did you mean "http"?'),
+    "an unknown task": (with_service(TaskName="mian"), 'Did you mean "main"?'),
+    "an address and a mode": (with_service(Address="a", AddressMode="host"), "Keep one"),
+    "a check with no type": (with_check(Type=None), "no `type`"),
+    "a check with no interval": (with_check(Interval=None), "`interval` must be set"),
+    "a check with no port": (with_service(check(), PortLabel=""), "no port"),
+    "a URL for a path": (with_check(Type="http", Path="http://a/b"), "no scheme or host"),
+    "an unknown method": (with_check(Type="http", Path="/", Method="FETCH"), "not an HTTP method"),
+    "a script with no task": (with_check(Type="script", Command="a"), "needs `task`"),
+    "a script with no command": (with_check(Type="script", TaskName="main"), "needs a `command`"),
+    "restarting on an ignored check": (with_check(OnUpdate="ignore", CheckRestart={"Limit": 1}), "contradicts"),
+    "warnings from tcp": (with_check(OnUpdate="ignore_warnings"), "only a script check"),
+    "docker": (
+        task(Driver="docker", Config={"image": "a"}),
+        'task "main": Steppe does not support the driver "docker"',
+    ),
+    "consul by default": (with_service(Provider=None), 'provider "consul". Set `provider = "nomad"`'),
+    "consul by a blank": (with_service(Provider=""), 'provider "consul"'),
+    "a refusal in another case": (task(templates=[{}]), "`template`"),
+    "an empty vault block": (task(Vault={}), "`vault`"),
+    "the default identity in env": (task(Identity={"Name": "default", "Env": True}), "`identity`"),
+    "a meta twin in a group": (group(Meta={"steppe_max_run_duration": "1h"}), "steppe_max_run_duration"),
+}
+
+
+@pytest.mark.parametrize(("data", "words"), MISTAKES.values(), ids=MISTAKES)
+def test_a_mistake_is_named_once(data, words):
+    (problem,) = problems(data)
+    assert words in problem
+
+
+def test_all_problems_come_at_once():
+    data = api_job({"Priority": 500}, {"Volumes": {"a": {}}}, {"KillSignal": "nope", "Config": {"comand": "a"}})
+    places = sorted(problem.partition(":")[0] for problem in problems(data))
+    assert places == ['Group "app"', *['Group "app", task "main"'] * 3, "Job"]
+    assert str(InvalidJob(["a.", "b."])) == "The job has 2 problems:\n  * a.\n  * b."
+
+
+PUT_IN = {
+    "job": job,
+    "meta": lambda **keys: job(Meta=keys),
+    "periodic": lambda **keys: job(**BATCH, Periodic={"Spec": "@daily", **keys}),
+    "group": group,
+    "system update": lambda **keys: job(**SYSTEM, Update=keys),
+    "scaling": lambda **keys: group(Scaling={"Max": 1, **keys}),
+    "ephemeral_disk": lambda **keys: group(EphemeralDisk=keys),
+    "network": lambda **keys: group(Networks=[keys]),
+    "port": lambda **keys: group(Networks=[{"DynamicPorts": [{"Label": "a", **keys}]}]),
+    "task": task,
+    "raw_exec": config,
+    "logs": lambda **keys: task(LogConfig=keys),
+    "resources": lambda **keys: task(Resources=keys),
+    "service": with_service,
+    "check": with_check,
+}
+
+
+@pytest.mark.parametrize("row", UNSUPPORTED, ids=lambda row: f"{row.block}.{row.key}")
+def test_every_row_of_the_table_refuses(row):
+    value = {"Canary": 1, "AddressMode": "driver", "Type": "grpc"}.get(row.key, "something")
+    (problem,) = problems(PUT_IN[row.block](**{row.key: value}))
+    assert problem.endswith(row.complaint(value))
+
+
+def test_asking_for_the_default_is_no_request():
+    data = api_job(
+        {"Preemptible": True, "Queue": "", "After": [], "Meta": {"steppe_gang": "false"}},
+        {"Consul": {"Cluster": "default", "Namespace": ""}, "Volumes": {}},
+        {"Resources": {"NUMA": {"Affinity": "none"}, "Cores": 0}, "Templates": [], "LogConfig": {"Enabled": True}},
+    )
+    assert decode_job(data)[1] == []
+
+
+WARNINGS = {
+    "a task's own restarts that do not fit": (task(RestartPolicy={"Attempts": 10, "Interval": MINUTE}), "cannot make"),
+    "an unknown key": (job(Priorty=1), 'Job: the job has no key "Priorty", so it is ignored. Did you mean "Priority"?'),
+    "an HCL word in JSON": (task(kill_timeout=1), 'Did you mean "KillTimeout"?'),
+    "a constraint on no attribute": (constrained("attr.kernel.name", "=", "linux"), "the same for every node"),
+    "a reference inside text": (constrained("${meta.a}", "=", "x-${meta.b}"), "not looked up"),
+    "a sysbatch count": (api_job({"Type": "sysbatch"}, {"Count": 2}), "once on each node"),
+    "a sysbatch affinity": (job(Type="sysbatch", Affinities=[LINUX]), "no use for"),
+    "a dynamic port's value": (group(Networks=[{"DynamicPorts": [{"Label": "a", "Value": 80}]}]), "ReservedPorts"),
+    "auto_promote in one group of two": (
+        job(Update={"Canary": 1}, TaskGroups=[APP, APP | {"Name": "b", "Update": {"AutoPromote": True}}]),
+        "every group",
+    ),
+}
+
+
+@pytest.mark.parametrize(("data", "words"), WARNINGS.values(), ids=WARNINGS)
+def test_what_has_no_effect_gets_a_warning(data, words):
+    (warning,) = decode_job(data)[1]
+    assert words in warning
