@@ -1,0 +1,104 @@
+"""The text of a file, places in it, and errors that point at them. Bytes become text here and nowhere else."""
+
+import codecs
+from collections.abc import Iterable
+from itertools import islice
+
+import msgspec
+
+from steppe.model.errors import Invalid, did_you_mean
+
+MAX_FILE_SIZE = 16 * 2**20
+_SHOWN_WIDTH = 160
+
+
+class Source(msgspec.Struct, frozen=True):
+    name: str
+    text: str
+    within: "Span | None" = None  # for the inside of a JSON string: where errors should point instead
+
+
+class Span(msgspec.Struct, frozen=True):
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    def describe(self, message: str) -> str:
+        """The message after its file, line and column, then the line itself with this span marked."""
+        if self.source.within is not None:
+            return self.source.within.describe(message)
+        text, number = self.source.text, self.line
+        line_start = text.rfind("\n", 0, self.start) + 1
+        column = self.start - line_start
+        first = line_start + max(0, column - _SHOWN_WIDTH // 2) if column > _SHOWN_WIDTH - 20 else line_start
+        shown = text[first : first + _SHOWN_WIDTH].partition("\n")[0].rstrip("\r")
+        before, marked = shown[: self.start - first], shown[self.start - first : self.end - first]
+        marker = " " * len(_printable(before)) + "^" * max(1, len(_printable(marked)))
+        heading = _printable(f"{self.source.name}:{number}:{column + 1}: {message}")
+        return f"{heading}\n  {number} | {_printable(shown)}\n  {' ' * len(str(number))} | {marker}"
+
+
+class HclError(Invalid):
+    """A mistake at one place in a file. It is worded only when shown, since `try` discards errors by the thousand."""
+
+    def __init__(self, span: Span, message: str, word: str = "", known: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.span, self.message, self._word, self._known = span, message, word, known
+
+    def __str__(self) -> str:
+        return self.span.describe(self.message + suggest(self._word, self._known))
+
+    def __reduce__(self) -> tuple[type[Invalid], tuple[str]]:
+        return Invalid, (str(self),)
+
+
+class Barred(HclError):
+    """The file asks for more than it may have. Unlike a mistake, `try` and `can` do not hide this."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """`did_you_mean`, at a cost that the author of a file cannot raise."""
+    return did_you_mean(word[:80], islice((name for name in known if len(name) <= 80), 2000)) if word else ""
+
+
+def quote(text: str) -> str:
+    """A user's text, short enough for a message."""
+    return f'"{text}"' if len(text) <= 80 else f'"{text[:77]}..."'
+
+
+def read_source(content: bytes | str, name: str) -> Source:
+    """Takes UTF-8, or the UTF-16 that PowerShell writes. Line endings stay as they are, as heredocs keep them."""
+    if len(content) > MAX_FILE_SIZE:
+        raise Invalid(f"{name} is larger than {MAX_FILE_SIZE // 2**20} MiB. Is it the right file?")
+    data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
+    encoding = "utf-8" if isinstance(content, str) else _guess_encoding(data)
+    try:
+        return Source(name, data.decode(encoding).lstrip("\ufeff"))
+    except UnicodeDecodeError as error:
+        position = len(data[: error.start].decode(encoding, errors="replace"))
+        span = Span(Source(name, data.decode(encoding, errors="replace")), position, position + 1)
+        raise HclError(span, f"This is not valid {encoding.upper()} text. Save the file as UTF-8.") from None
+
+
+def _guess_encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Without a mark, UTF-16 shows by the zero half of the first character, which is ASCII in any file of ours.
+    if data[:1] == b"\0":
+        return "utf-16-be"
+    return "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+
+
+def _printable(text: str) -> str:
+    """Keeps a file's control characters from reaching a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.replace("\t", "  "))

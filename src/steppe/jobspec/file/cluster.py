@@ -1,0 +1,103 @@
+"""Namespace and node pool files, read into API JSON."""
+
+from typing import Any
+
+from steppe.hcl.decode import decode, top_level
+from steppe.hcl.duration import format_duration, parse_duration
+from steppe.hcl.evaluate import Scope
+from steppe.hcl.parse_body import parse_file
+from steppe.hcl.parse_json import parse_json_body
+from steppe.hcl.parse_legacy import parse_legacy_file
+from steppe.hcl.schema import (
+    DURATION,
+    INTEGER,
+    MAYBE_FLAG,
+    TEXT,
+    TEXT_BLOCK,
+    TEXTS,
+    Data,
+    Field,
+    Nested,
+    Scalar,
+    Shape,
+    one,
+)
+from steppe.hcl.source import HclError, Source, read_source
+from steppe.hcl.values import Value
+from steppe.jobspec.file.api_json import read_api_json
+
+_INDEXES = (
+    Field("", "CreateIndex", INTEGER),
+    Field("", "ModifyIndex", INTEGER),
+)
+
+_CAPABILITIES = one(
+    Field("enabled_task_drivers", "EnabledTaskDrivers", TEXTS),
+    Field("disabled_task_drivers", "DisabledTaskDrivers", TEXTS),
+    Field("enabled_network_modes", "EnabledNetworkModes", TEXTS),
+    Field("disabled_network_modes", "DisabledNetworkModes", TEXTS),
+)
+
+_CHOICES = one(
+    Field("default", "Default", TEXT),
+    Field("allowed", "Allowed", TEXTS),
+    Field("denied", "Denied", TEXTS),
+)
+
+_NAMESPACE = Shape(
+    Field("name", "Name", TEXT, required=True),
+    Field("description", "Description", TEXT),
+    Field("quota", "Quota", TEXT),
+    Field("capabilities", "Capabilities", _CAPABILITIES),
+    Field("node_pool_config", "NodePoolConfiguration", _CHOICES),
+    Field("vault", "VaultConfiguration", _CHOICES),
+    Field("consul", "ConsulConfiguration", _CHOICES),
+    Field("meta", "Meta", TEXT_BLOCK),
+    *_INDEXES,
+)
+
+_SCHEDULER_CONFIG = one(
+    Field("scheduler_algorithm", "SchedulerAlgorithm", TEXT),
+    Field("memory_oversubscription_enabled", "MemoryOversubscriptionEnabled", MAYBE_FLAG),
+)
+
+
+def _duration_text(value: Value) -> str:
+    return format_duration(DURATION.read(value))
+
+
+_NODE_POOL = Shape(
+    Field("node_identity_ttl", "NodeIdentityTTL", Scalar(_duration_text, str, "")),
+    Field("", "Name", TEXT),
+    Field("description", "Description", TEXT),
+    Field("meta", "Meta", TEXT_BLOCK),
+    Field("scheduler_config", "SchedulerConfiguration", _SCHEDULER_CONFIG),
+    *_INDEXES,
+    label="Name",
+)
+
+_NODE_POOL_FILE = Shape(Field("node_pool", "Pool", Nested(_NODE_POOL), required=True))
+
+
+def load_namespace(content: bytes | str, *, filename: str, json: bool = False) -> dict[str, Any]:
+    source = read_source(content, filename)
+    if json:
+        return _read_json(source, _NAMESPACE)
+    return decode(top_level(source, parse_legacy_file(source)), _NAMESPACE, Scope())
+
+
+def load_node_pool(content: bytes | str, *, filename: str, json: bool = False) -> dict[str, Any]:
+    source = read_source(content, filename)
+    if json:
+        pool = _read_json(source, _NODE_POOL)
+        ttl = pool["NodeIdentityTTL"]
+        return pool | {"NodeIdentityTTL": ttl and format_duration(parse_duration(ttl))}
+    return dict(decode(top_level(source, parse_file(source)), _NODE_POOL_FILE, Scope())["Pool"])
+
+
+def _read_json(source: Source, shape: Shape) -> Data:
+    unknown: list[HclError] = []
+    data = read_api_json(parse_json_body(source), shape, unknown)
+    if unknown:
+        raise unknown[0]
+    return data
