@@ -65,7 +65,7 @@ def _is_plain(word: str) -> bool:
 
 def _names(path: str, field: str) -> Completer:
     def find(cli: Invocation, typed: str) -> list[str]:
-        return [each[field] for each in cli.api.get(path, prefix=typed or None, per_page=_MOST_SUGGESTIONS) or []]
+        return [each[field] for each in cli.api.get_list(path, prefix=typed or None, per_page=_MOST_SUGGESTIONS)]
 
     return _from_cluster(find)
 
@@ -79,7 +79,7 @@ def _ids(kind: str) -> Completer:
 
 
 def _service_names(cli: Invocation, _: str) -> list[str]:
-    return [each["ServiceName"] for space in cli.api.get(route("services")) or [] for each in space["Services"]]
+    return [each["ServiceName"] for space in cli.api.get_list(route("services")) for each in space["Services"]]
 
 
 job_ids = _names(route("jobs"), "ID")

@@ -41,7 +41,7 @@ class Deadline:
     def __init__(self, seconds: float | None = None, waiting_for: str = "") -> None:
         self._seconds = seconds
         self._start = time.monotonic()
-        self.waiting_for = waiting_for
+        self._waiting_for = waiting_for
 
     def limit(self, seconds: float) -> float:
         """As much of `seconds` as is left. Raises `TimeoutError` if nothing is."""
@@ -49,8 +49,11 @@ class Deadline:
             return seconds
         left = self._start + self._seconds - time.monotonic()
         if left <= 0:
-            raise TimeoutError(f"Gave up after {self._seconds:g} seconds of waiting for {self.waiting_for}.")
+            raise TimeoutError(f"Gave up after {self._seconds:g} seconds of waiting for {self._waiting_for}.")
         return min(seconds, left)
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(self.limit(seconds))
 
     def allow(self, seconds: float) -> float:
         """Like `limit`, but always long enough for a server to answer, so that even a late caller gets one look."""
@@ -104,6 +107,13 @@ class Api:
 
     def get(self, path: str, **params: object) -> Any:
         return self.send("GET", path, params).value
+
+    def get_object(self, path: str, **params: object) -> Json:
+        answer: Json = self.get(path, **params)
+        return answer
+
+    def get_list(self, path: str, **params: object) -> list[Json]:
+        return self.get(path, **params) or []
 
     def put(self, path: str, body: object = None, **params: object) -> Any:
         return self.send("PUT", path, params, body).value
@@ -161,7 +171,7 @@ class Api:
                 away_since = away_since or time.monotonic()
                 if time.monotonic() - away_since > OUTAGE_SECONDS:
                     raise
-                time.sleep(deadline.limit(0.5))
+                deadline.sleep(0.5)
 
     def watch(self, path: str, params: Params, deadline: Deadline, seconds: float = 10.0) -> Iterator[Any]:
         """The answer now, then at each change and at least every `seconds`."""

@@ -1,16 +1,13 @@
 """From the start of an id, or a node's name, to the one object that it means."""
 
 import re
+from contextlib import suppress
 
 from steppe.client.api import Api, Json, route
 from steppe.model.errors import Conflict, Invalid, NotFound, did_you_mean
 
 _ID_SHAPE = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
 _MOST_SHOWN = 10
-
-
-class Ambiguous(Conflict):
-    """A prefix that several objects share."""
 
 
 def is_id_prefix(text: str) -> bool:
@@ -38,10 +35,9 @@ def find_by_id(api: Api, kind: str, prefix: str) -> Json:
         raise Invalid(f"The {kind}'s id is empty.")
     if len(prefix) == len(_ID_SHAPE) and is_id_prefix(prefix):
         try:
-            whole: Json = api.get(route(kind, prefix))
+            return api.get_object(route(kind, prefix))
         except NotFound:
             raise NotFound(f'No {kind} has the id "{prefix}".') from None
-        return whole
     found = with_prefix(api, kind, prefix.lower(), _MOST_SHOWN + 1)
     if not found:
         raise NotFound(f'No {kind} has an id that starts with "{prefix}".')
@@ -51,11 +47,9 @@ def find_by_id(api: Api, kind: str, prefix: str) -> Json:
 def find_node(api: Api, name_or_prefix: str) -> Json:
     """A name wins over a prefix, since a node can be called "db1"."""
     if len(name_or_prefix) >= 8 and is_id_prefix(name_or_prefix):
-        try:
+        with suppress(NotFound):
             return find_by_id(api, "node", name_or_prefix)
-        except NotFound:
-            pass  # it may yet be a name
-    nodes = api.get(route("nodes")) or []
+    nodes = api.get_list(route("nodes"))
     found = [node for node in nodes if node["Name"] == name_or_prefix]
     found = found or [node for node in nodes if name_or_prefix and node["ID"].startswith(name_or_prefix.lower())]
     if not found:
@@ -64,18 +58,25 @@ def find_node(api: Api, name_or_prefix: str) -> Json:
     return _only("node", name_or_prefix, found)
 
 
+def find_by_name(api: Api, kind: str, list_path: str, prefix: str) -> Json:
+    """The namespace or node pool with exactly this name, or else the only one whose name starts with it."""
+    known = {each["Name"]: each for each in api.get_list(list_path)}
+    names = [prefix] if prefix in known else [name for name in known if prefix and name.startswith(prefix)]
+    if not names:
+        raise NotFound(f'There is no {kind} "{prefix}".{did_you_mean(prefix, known)}')
+    if len(names) > 1:
+        raise Conflict(f'More than one {kind} matches "{prefix}". Say which: {", ".join(names)}')
+    return known[names[0]]
+
+
 def find_job(api: Api, prefix: str) -> Json:
     """The job with exactly this id, or else the only one whose id starts with it."""
     if not prefix:
         raise Invalid("The job's id is empty.")
     if api.settings.namespace != "*":
-        try:
-            job: Json = api.get(route("job", prefix))
-        except NotFound:
-            pass  # so it is a prefix
-        else:
-            return job
-    entries = api.get(route("jobs"), prefix=prefix) or []
+        with suppress(NotFound):
+            return api.get_object(route("job", prefix))
+    entries = api.get_list(route("jobs"), prefix=prefix)
     found = [each for each in entries if each["ID"] == prefix]
     # A parent's children all start with its id, and would make every prefix of it ambiguous.
     ids = {each["ID"] for each in entries}
@@ -83,14 +84,13 @@ def find_job(api: Api, prefix: str) -> Json:
     if not found:
         raise no_such_job(api, prefix)
     entry = _only("job", prefix, found)
-    job = api.get(route("job", entry["ID"]), namespace=entry["Namespace"])
-    return job
+    return api.get_object(route("job", entry["ID"]), namespace=entry["Namespace"])
 
 
-def no_such_job(api: Api, job_id: str) -> NotFound:
-    namespace = api.settings.namespace or "default"
+def no_such_job(api: Api, job_id: str, namespace: str | None = None) -> NotFound:
+    namespace = namespace or api.settings.namespace or "default"
     where = "any namespace" if namespace == "*" else f'namespace "{namespace}"'
-    others = api.get(route("jobs"), namespace="*", per_page=1000) or []
+    others = api.get_list(route("jobs"), namespace="*", per_page=1000)
     if elsewhere := [each["Namespace"] for each in others if each["ID"] == job_id]:
         hint = f' There is one in namespace "{elsewhere[0]}".'
     else:
@@ -106,7 +106,7 @@ def _only(kind: str, prefix: str, found: list[Json]) -> Json:
         for each in found[:_MOST_SHOWN]
     ]
     more = ["  and more"] if len(found) > _MOST_SHOWN else []
-    raise Ambiguous("\n".join([f'More than one {kind} matches "{prefix}". Say which:', *lines, *more]))
+    raise Conflict("\n".join([f'More than one {kind} matches "{prefix}". Say which:', *lines, *more]))
 
 
 def _telling_fields(kind: str) -> tuple[str, ...]:

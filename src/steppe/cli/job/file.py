@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from steppe.cli.command import pairs, read_input, switch
+from steppe.cli.command import Invocation, pairs, read_input, switch
 from steppe.client.jobfile import Specification, parse_job
 from steppe.model.errors import Invalid
 
@@ -51,3 +51,10 @@ def read_job(
         is_json=is_json,
         strict=strict,
     )
+
+
+def note_namespace(cli: Invocation, specification: Specification) -> None:
+    """The file's namespace wins, as in Nomad, but not in silence."""
+    own, asked = specification.job.get("Namespace"), cli.api.settings.namespace
+    if own and asked and asked not in (own, "*"):
+        cli.warn(f'The job file names the namespace "{own}", so "{asked}" is not used.')

@@ -1,0 +1,130 @@
+"""Commands that act on a running allocation."""
+
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from typing import TextIO
+
+import click
+
+from steppe.cli.alloc.target import allocation_argument, find_allocation, group_flag, job_flag, named_task, task_flag
+from steppe.cli.alloc.terminal import raw_terminal, typed_input, until_escape
+from steppe.cli.command import Invocation, command, detach_flag, json_flag, refuse_together, switch, verbose_flag
+from steppe.cli.monitor import conclude
+from steppe.client.allocation import Allocation, choose_task
+from steppe.client.api import Json
+from steppe.client.execution import Execution
+from steppe.model.errors import Invalid
+
+
+@command(flags_first=True)
+@allocation_argument
+@click.argument("words", metavar="COMMAND...", nargs=-1, required=True)
+@task_flag
+@job_flag
+@group_flag
+@click.option("-i/--no-i", "with_input", default=True, help="Pass standard input on. Default: on.")
+@click.option("-t/--no-t", "with_terminal", default=None, help="Give it a terminal. Default: if this has one.")
+@click.option(
+    "-e", "escape", default="~", metavar="CHARACTER|none", help="This and a dot, on a new line, hang up. Default: ~."
+)
+def exec_(
+    cli: Invocation,
+    allocation: str,
+    words: tuple[str, ...],
+    task_flag: str | None,
+    by_job: bool,
+    group: str | None,
+    with_input: bool,
+    with_terminal: bool | None,
+    escape: str,
+) -> int:
+    """Run a command inside a task, and exit with its status.
+
+    Flags go before ALLOCATION. Everything after it belongs to the command.
+    """
+    if escape != "none" and len(escape.encode(errors="replace")) != 1:
+        raise Invalid(f'-e takes one ASCII character or "none", not "{escape}".')
+    if with_terminal is None:
+        with_terminal = with_input and sys.stdin.isatty() and sys.stdout.isatty()
+    if with_terminal and not with_input:
+        raise Invalid("-t needs -i, since a terminal is also the command's input.")
+    found = find_allocation(cli, allocation, by_job, group, task_flag)
+    words = words[1:] if words[0] == "--" else words
+    execution = Execution(
+        cli.api, found["ID"], found["Namespace"], choose_task(found, task_flag), words, tty=with_terminal
+    )
+    interactive = with_terminal and sys.stdin.isatty()
+    stdin: Iterable[bytes] = typed_input() if with_input else ()
+    if interactive and escape != "none":
+        stdin = until_escape(stdin, ord(escape), execution.hang_up)
+    with raw_terminal(execution.resize) if interactive else nullcontext():
+        code = execution.run(stdin, _writer(sys.stdout), _writer(sys.stderr))
+    return code if 0 <= code < 256 else 1
+
+
+def _writer(stream: TextIO) -> Callable[[bytes], None]:
+    def write(data: bytes) -> None:
+        stream.buffer.write(data)
+        stream.buffer.flush()
+
+    return write
+
+
+@command()
+@allocation_argument
+@click.argument("task", required=False)
+@task_flag
+@click.option("-s", "name", default="SIGKILL", metavar="SIGNAL", help="The signal. Default: SIGKILL.")
+@json_flag
+@verbose_flag
+def signal(cli: Invocation, allocation: str, task: str | None, task_flag: str | None, name: str) -> None:
+    """Send a signal to one task of an allocation, or to all."""
+    found = find_allocation(cli, allocation)
+    task = _checked_task(found, named_task(task, task_flag))
+    name = "SIG" + name.upper().removeprefix("SIG")
+    _handle(cli, found).signal(name, task=task)
+    cli.report({"AllocID": found["ID"], "Task": task, "Signal": name}, f"Sent {name} to {_subject(cli, found, task)}.")
+
+
+@command()
+@allocation_argument
+@click.argument("task", required=False)
+@task_flag
+@switch("--all-tasks", help="Also run again the tasks that have finished.")
+@json_flag
+@verbose_flag
+def restart(cli: Invocation, allocation: str, task: str | None, task_flag: str | None, all_tasks: bool) -> None:
+    """Restart one task of an allocation in place, or all that are running."""
+    task = named_task(task, task_flag)
+    refuse_together(task=task, all_tasks=all_tasks)
+    found = find_allocation(cli, allocation)
+    _handle(cli, found).restart(task=_checked_task(found, task), all_tasks=all_tasks)
+    cli.report({"AllocID": found["ID"], "Task": task}, f"Restarting {_subject(cli, found, task)}.")
+
+
+@command()
+@allocation_argument
+@switch("--no-shutdown-delay", help="Do not wait out `shutdown_delay`.")
+@detach_flag
+@json_flag
+@verbose_flag
+def stop(cli: Invocation, allocation: str, no_shutdown_delay: bool, detach: bool) -> int:
+    """Stop an allocation, and have it replaced."""
+    found = find_allocation(cli, allocation)
+    evaluation = _handle(cli, found).stop(no_shutdown_delay=no_shutdown_delay)
+    message = f"Replacing {_subject(cli, found, None)}."
+    return conclude(cli, {"AllocID": found["ID"]}, message, evaluation, detach=detach, rollout=False)
+
+
+def _handle(cli: Invocation, allocation: Json) -> Allocation:
+    return Allocation(cli.api, allocation["ID"], allocation["Namespace"])
+
+
+def _checked_task(allocation: Json, task: str | None) -> str | None:
+    return choose_task(allocation, task) if task else None
+
+
+def _subject(cli: Invocation, allocation: Json, task: str | None) -> str:
+    name = f"{allocation['Name']} ({cli.short(allocation['ID'])})"
+    return f'task "{task}" of {name}' if task else name

@@ -1,0 +1,142 @@
+"""Commands that change a job that the cluster already has."""
+
+from collections.abc import Callable
+
+import click
+
+from steppe.cli.command import (
+    Invocation,
+    command,
+    detach_flag,
+    eval_priority_flag,
+    json_flag,
+    switch,
+    verbose_flag,
+    yes_flag,
+)
+from steppe.cli.completion import job_ids
+from steppe.cli.deployment import promote_deployment
+from steppe.cli.job.target import job_argument, target
+from steppe.cli.monitor import conclude, follow_evaluation, worst
+from steppe.client.job import Job
+from steppe.model.errors import Conflict, Invalid
+
+
+@command()
+@click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=job_ids)
+@switch("--purge", help="Also forget the job.")
+@switch("--no-shutdown-delay", help="Do not wait out `shutdown_delay`.")
+@eval_priority_flag
+@detach_flag
+@yes_flag
+@json_flag
+@verbose_flag
+def stop(
+    cli: Invocation,
+    jobs: tuple[str, ...],
+    purge: bool,
+    no_shutdown_delay: bool,
+    eval_priority: int | None,
+    detach: bool,
+    yes: bool,
+) -> int:
+    """Stop jobs.
+
+    A job that is named only by a prefix is stopped once you confirm.
+    """
+    handles = [target(cli, prefix)[0] for prefix in jobs]
+    for prefix, job in zip(jobs, handles, strict=True):
+        if job.id != prefix and not yes:
+            cli.confirm(f'Stop job "{job.id}"?')
+
+    def change(job: Job) -> None:
+        job.stop(purge=purge, no_shutdown_delay=no_shutdown_delay, eval_priority=eval_priority)
+
+    return _change_each(cli, handles, change, "purged" if purge else "stopped", detach, rollout=False)
+
+
+@command()
+@click.argument("jobs", metavar="JOB...", nargs=-1, required=True, shell_complete=job_ids)
+@detach_flag
+@json_flag
+@verbose_flag
+def start(cli: Invocation, jobs: tuple[str, ...], detach: bool) -> int:
+    """Run stopped jobs again."""
+    return _change_each(cli, [target(cli, prefix)[0] for prefix in jobs], Job.start, "started", detach, rollout=True)
+
+
+def _change_each(
+    cli: Invocation, jobs: list[Job], change: Callable[[Job], None], done: str, detach: bool, rollout: bool
+) -> int:
+    """All are changed before any is followed, so that a slow one does not hold up the rest."""
+    jobs = list(dict.fromkeys(jobs))
+    for job in jobs:
+        change(job)
+        conclude(
+            cli,
+            {"JobID": job.id},
+            f'Job "{job.id}" is {done}.',
+            job.evaluation if detach or cli.json else None,
+            detach=True,
+        )
+    followed = [] if detach else [job.evaluation for job in jobs if job.evaluation]
+    return worst([follow_evaluation(cli, evaluation, rollout=rollout) for evaluation in followed])
+
+
+@command()
+@job_argument
+@click.argument("words", metavar="[GROUP] COUNT", nargs=-1, required=True)
+@click.option("--check-index", type=click.IntRange(0), metavar="INDEX", help="Only if the job is still at this index.")
+@detach_flag
+@json_flag
+@verbose_flag
+def scale(cli: Invocation, job: str, words: tuple[str, ...], check_index: int | None, detach: bool) -> int:
+    """Change the count of a group, which needs no name if it is the job's only one."""
+    *group, count = words
+    if len(group) > 1 or not (count.isascii() and count.isdigit()):
+        raise Invalid(f'Give the job, the group if it has several, and a count of 0 or more, not "{" ".join(words)}".')
+    handle, _ = target(cli, job)
+    handle.scale(int(count), group=group[0] if group else None, check_index=check_index)
+    return conclude(
+        cli, {"JobID": handle.id}, f'Job "{handle.id}" is scaled to {count}.', handle.evaluation, detach=detach
+    )
+
+
+@command()
+@job_argument
+@switch("--force-reschedule", help="Replace failed allocations, even if their attempts are spent.")
+@detach_flag
+@json_flag
+@verbose_flag
+def eval_(cli: Invocation, job: str, force_reschedule: bool, detach: bool) -> int:
+    """Have the scheduler look at a job again."""
+    handle, _ = target(cli, job)
+    handle.evaluate(force_reschedule=force_reschedule)
+    message = f'Job "{handle.id}" will be evaluated.'
+    return conclude(cli, {"JobID": handle.id}, message, handle.evaluation, detach=detach)
+
+
+@command()
+@job_argument
+@click.option("--group", "groups", multiple=True, metavar="NAME", help="Only this group. May repeat.")
+@detach_flag
+@json_flag
+@verbose_flag
+def promote(cli: Invocation, job: str, groups: tuple[str, ...], detach: bool) -> int:
+    """Promote the canaries of a job's latest deployment."""
+    handle, _ = target(cli, job)
+    deployment = handle.deployment()
+    if deployment is None:
+        raise Conflict(f'Job "{handle.id}" has no deployment to promote.')
+    return promote_deployment(cli, deployment, groups, detach)
+
+
+@command()
+@job_argument
+@detach_flag
+@json_flag
+@verbose_flag
+def force(cli: Invocation, job: str, detach: bool) -> int:
+    """Launch a periodic job now."""
+    child = target(cli, job)[0].launch()
+    return conclude(cli, {"JobID": child.id}, f'Job "{child.id}" is launched.', child.evaluation, detach=detach)

@@ -1,0 +1,203 @@
+"""Commands that show how jobs are doing."""
+
+from typing import Any
+
+import click
+
+from steppe.cli import formats, output, tables
+from steppe.cli.command import Invocation, command, json_flag, switch, verbose_flag
+from steppe.cli.completion import job_ids
+from steppe.cli.job.target import job_argument
+from steppe.client.api import Json, route
+from steppe.client.deployment import is_unwell
+from steppe.client.failure import allocation_troubles, placement_failures
+from steppe.client.job import open_shortfall
+from steppe.client.lookup import find_job
+from steppe.client.outcome import is_template, latest_attempts
+
+_COUNTS = ("Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown")
+_MOST_LISTED = 20
+
+
+@command()
+@click.argument("job", required=False, shell_complete=job_ids)
+@switch("--short", help="Show only the job's own fields.")
+@switch("--evals", help="Show its evaluations too.")
+@switch("--all-allocs", help="Include allocations of an earlier job with the same id.")
+@json_flag
+@verbose_flag
+def status(cli: Invocation, job: str | None, short: bool, evals: bool, all_allocs: bool) -> None:
+    """List the jobs, or show how one is doing."""
+    if job is None:
+        list_jobs(cli)
+    else:
+        show_job(cli, find_job(cli.api, job), short=short, evals=evals, all_allocs=all_allocs)
+
+
+def list_jobs(cli: Invocation) -> None:
+    jobs = cli.api.get_list(route("jobs"))
+    if cli.json:
+        cli.out.json(jobs)
+    else:
+        tables.show_jobs(cli, jobs)
+
+
+def show_job(cli: Invocation, job: Json, *, short: bool = False, evals: bool = False, all_allocs: bool = False) -> None:
+    if not cli.json:
+        _show_fields(cli, job)
+        if short:
+            return
+        if is_template(job):
+            _show_children(cli, job)
+            return
+    summary = _read(cli, job, "summary")
+    evaluations = _read(cli, job, "evaluations") or []
+    deployment = _read(cli, job, "deployment")
+    allocations = _read(cli, job, "allocations", resources=True, all=all_allocs or None) or []
+    if cli.json:
+        parts = {"Summary": summary, "Allocations": allocations, "LatestDeployment": deployment}
+        cli.out.json([{"Job": job, **parts, "Evaluations": evaluations}])
+        return
+
+    cli.out.heading("Summary")
+    groups = sorted((summary.get("Summary") or {}).items())
+    cli.out.table(["Group", *_COUNTS], ([name, *(counts.get(each, 0) for each in _COUNTS)] for name, counts in groups))
+    if evals or cli.verbose:
+        cli.out.heading("Evaluations")
+        tables.show_evaluations(cli, sorted(evaluations, key=lambda each: -each["CreateIndex"]))
+    _show_holdups(cli, job, evaluations, allocations)
+    if deployment:
+        cli.out.heading("Latest Deployment")
+        tables.show_deployment(cli, deployment)
+    cli.out.heading("Allocations")
+    tables.show_allocations(cli, allocations, job)
+
+
+def _read(cli: Invocation, job: Json, part: str, **params: object) -> Any:
+    return cli.api.get(route("job", job["ID"], part), namespace=job["Namespace"], **params)
+
+
+def _show_fields(cli: Invocation, job: Json) -> None:
+    periodic, parameters = job.get("Periodic") or {}, job.get("ParameterizedJob") or {}
+    if job.get("Dispatched"):
+        parameters = {}
+    schedule = ", ".join(periodic.get("Specs") or [periodic.get("Spec") or ""])
+    if periodic:
+        schedule += f" ({periodic.get('TimeZone') or 'UTC'}{'' if periodic.get('Enabled', True) else ', disabled'})"
+    cli.out.fields(
+        [
+            ("ID", job["ID"]),
+            ("Name", job["Name"] if job["Name"] != job["ID"] else None),
+            ("Namespace", job["Namespace"]),
+            ("Parent", job.get("ParentID")),
+            ("Type", formats.job_type(job)),
+            ("Priority", job["Priority"]),
+            ("Datacenters", ", ".join(job.get("Datacenters") or [])),
+            ("Node Pool", job.get("NodePool")),
+            ("Version", job["Version"]),
+            ("Submitted", formats.moment(job["SubmitTime"])),
+            ("Status", output.status(formats.job_state(job))),
+            ("Note", output.Styled(job["StatusDescription"], "yellow") if job.get("StatusDescription") else None),
+            ("Schedule", schedule),
+            ("Payload", parameters.get("Payload")),
+            ("Required Meta", ", ".join(parameters.get("MetaRequired") or [])),
+            ("Optional Meta", ", ".join(parameters.get("MetaOptional") or [])),
+        ]
+    )
+    if cli.verbose and job.get("Meta"):
+        cli.out.heading("Meta")
+        cli.out.fields(formats.sorted_pairs(job["Meta"]))
+
+
+def _show_children(cli: Invocation, job: Json) -> None:
+    counts = _read(cli, job, "summary").get("Children") or {}
+    cli.out.heading("Children")
+    states = ("Pending", "Running", "Dead")
+    cli.out.table(states, [[counts.get(state, 0) for state in states]])
+    entries = cli.api.get_list(route("jobs"), prefix=f"{job['ID']}/", namespace=job["Namespace"])
+    children = sorted(
+        (each for each in entries if each["ParentID"] == job["ID"]), key=lambda each: -each["CreateIndex"]
+    )
+    cli.out.line()
+    tables.show_jobs(cli, children if cli.verbose else children[:_MOST_LISTED], "None has been launched")
+    if len(children) > _MOST_LISTED and not cli.verbose:
+        cli.out.line(f"and {len(children) - _MOST_LISTED:,} older; add -verbose to see them all")
+
+
+def _show_holdups(cli: Invocation, job: Json, evaluations: list[Json], allocations: list[Json]) -> None:
+    if failures := placement_failures(open_shortfall(evaluations)):
+        cli.out.heading("Placement Failure")
+        cli.out.text("\n".join(failures), "yellow")
+    if not job.get("Stop") and (unwell := [each for each in latest_attempts(job, allocations) if is_unwell(each)]):
+        cli.out.heading("Failing")
+        cli.out.text("\n".join(allocation_troubles(unwell)), "red")
+    delayed = [each for each in evaluations if each["Status"] == "pending" and formats.is_future(each.get("WaitUntil"))]
+    if delayed:
+        cli.out.heading("Delayed")
+        cli.out.table(
+            ["Evaluation", "Triggered By", "Due"],
+            ([cli.short(each["ID"]), each["TriggeredBy"], formats.relative(each["WaitUntil"])] for each in delayed),
+        )
+        cli.out.line("`steppe eval force` runs one now.")
+
+
+_all_flag = switch("--all", "earlier", help="Include those of an earlier job with the same id.")
+
+
+@command()
+@job_argument
+@_all_flag
+@json_flag
+@verbose_flag
+def allocs(cli: Invocation, job: str, earlier: bool) -> None:
+    """List a job's allocations."""
+    found = find_job(cli.api, job)
+    allocations = _read(cli, found, "allocations", resources=True, all=earlier or None) or []
+    if cli.json:
+        cli.out.json(allocations)
+    else:
+        tables.show_allocations(cli, allocations, found)
+
+
+@command()
+@job_argument
+@switch("--latest", help="Show only the latest, in full.")
+@_all_flag
+@json_flag
+@verbose_flag
+def deployments(cli: Invocation, job: str, latest: bool, earlier: bool) -> None:
+    """List a job's deployments."""
+    found = find_job(cli.api, job)
+    result = _read(cli, found, "deployment" if latest else "deployments", all=earlier or None)
+    if cli.json:
+        cli.out.json(result)
+    elif latest and result:
+        tables.show_deployment(cli, result)
+    else:
+        tables.show_deployments(cli, result or [])
+
+
+@command()
+@job_argument
+@json_flag
+@verbose_flag
+def scaling_events(cli: Invocation, job: str) -> None:
+    """List the latest changes to a job's counts."""
+    groups = _read(cli, find_job(cli.api, job), "scale").get("TaskGroups") or {}
+    events = [{"TaskGroup": name, **event} for name, group in groups.items() for event in group.get("Events") or []]
+    events.sort(key=lambda event: -event["Time"])
+    if cli.json:
+        cli.out.json(events)
+        return
+    rows = [
+        [
+            formats.timestamp(event["Time"]),
+            event["TaskGroup"],
+            event.get("PreviousCount") or 0,
+            "" if event.get("Count") is None else event["Count"],
+            cli.short(event.get("EvalID")),
+            output.Styled(("error: " if event.get("Error") else "") + (event.get("Message") or "")),
+        ]
+        for event in events
+    ]
+    cli.out.table(["Time", "Group", "From", "To", "Evaluation", "Message"], rows, "No scaling events")

@@ -1,0 +1,60 @@
+"""The `steppe service` commands."""
+
+import click
+
+from steppe.cli import formats
+from steppe.cli.command import Invocation, command, json_flag, paging_flags, verbose_flag
+from steppe.cli.completion import service_names
+from steppe.client.api import route
+from steppe.model.errors import Conflict, NotFound, did_you_mean
+
+
+@command()
+@json_flag
+def list_(cli: Invocation) -> None:
+    """List the registered services."""
+    namespaces = cli.page(route("services"))
+    if cli.json:
+        cli.out.json(namespaces)
+        return
+    rows = [
+        [service["ServiceName"], each["Namespace"], ", ".join(sorted(service.get("Tags") or []))]
+        for each in namespaces
+        for service in each["Services"]
+    ]
+    cli.out.table(["Name", "Namespace", "Tags"], sorted(rows), "No services")
+
+
+@command()
+@click.argument("service", shell_complete=service_names)
+@paging_flags
+@json_flag
+@verbose_flag
+def info(cli: Invocation, service: str, **paging: object) -> None:
+    """Show where a service is."""
+    known = [
+        (each["Namespace"], one["ServiceName"]) for each in cli.page(route("services")) for one in each["Services"]
+    ]
+    matches = [each for each in known if each[1] == service] or [each for each in known if each[1].startswith(service)]
+    if not matches:
+        raise NotFound(f'No service "{service}" is registered.{did_you_mean(service, (name for _, name in known))}')
+    if len(matches) > 1:
+        listed = "".join(f"\n  {name}  {namespace}" for namespace, name in sorted(matches))
+        raise Conflict(f'More than one service matches "{service}". Say which:{listed}')
+    namespace, name = matches[0]
+    instances = cli.page(route("service", name), namespace=namespace, **paging)
+    if cli.json:
+        cli.out.json(instances)
+        return
+    rows = [
+        [
+            formats.endpoint(each["Address"], each["Port"]) if each.get("Port") else each["Address"],
+            each["JobID"],
+            cli.short(each["AllocID"]),
+            cli.short(each["NodeID"]),
+            each["Datacenter"],
+            ", ".join(each.get("Tags") or []),
+        ]
+        for each in instances
+    ]
+    cli.out.table(["Address", "Job", "Allocation", "Node", "Datacenter", "Tags"], rows)

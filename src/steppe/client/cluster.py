@@ -1,0 +1,177 @@
+"""The SDK's way in."""
+
+import getpass
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from steppe.client import submission
+from steppe.client.allocation import Allocation
+from steppe.client.api import Api, Json, route
+from steppe.client.deployment import Deployment
+from steppe.client.evaluation import Evaluation
+from steppe.client.job import Job
+from steppe.client.jobfile import Specification, StrPath, parse_job, read_file
+from steppe.client.lookup import find_by_id, find_node, no_such_job
+from steppe.client.node import Node
+from steppe.client.settings import read_settings
+from steppe.model.errors import Invalid, NotFound
+
+JobSource = StrPath | Mapping[str, Any]
+
+
+def connect(address: str | None = None, *, token: str | None = None, namespace: str | None = None) -> "Cluster":
+    """A cluster. What is not given comes from STEPPE_ADDR, STEPPE_TOKEN and so on, then from their NOMAD_ twins.
+
+    Nothing is sent until the first request.
+    """
+    return Cluster(Api(read_settings(address=address, token=token, namespace=namespace)))
+
+
+class Cluster:
+    """Get one from `connect`. Threads may share it, and its handles."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def run(
+        self,
+        job: JobSource,
+        *,
+        variables: Mapping[str, object] | None = None,
+        variable_files: Iterable[StrPath] = (),
+        check_index: int | None = None,
+        eval_priority: int | None = None,
+        preserve_counts: bool = False,
+    ) -> Job:
+        """Submit a job: the path of a job file, the text of one, or a dict in the API's shape."""
+        handle, reply = submission.register(
+            self._api,
+            _specification(job, variables, variable_files),
+            check_index=check_index,
+            eval_priority=eval_priority,
+            preserve_counts=preserve_counts,
+        )
+        if reply.get("Warnings"):
+            warnings.warn(reply["Warnings"], stacklevel=2)
+        return handle
+
+    def plan(
+        self, job: JobSource, *, variables: Mapping[str, object] | None = None, variable_files: Iterable[StrPath] = ()
+    ) -> Json:
+        """What `run` would change, as the API's plan. Nothing is changed."""
+        return submission.plan(self._api, _specification(job, variables, variable_files))
+
+    def validate(
+        self, job: JobSource, *, variables: Mapping[str, object] | None = None, variable_files: Iterable[StrPath] = ()
+    ) -> None:
+        """Raise `Invalid` if the job has a mistake."""
+        if doubts := submission.validate(self._api, _specification(job, variables, variable_files)):
+            warnings.warn(doubts, stacklevel=2)
+
+    def job(self, id: str, *, namespace: str | None = None) -> Job:
+        """The job with exactly this id."""
+        try:
+            found = self._api.get(route("job", id), namespace=namespace)
+        except NotFound:
+            raise no_such_job(self._api, id, namespace) from None
+        return Job(self._api, found["ID"], found["Namespace"])
+
+    def jobs(self, *, prefix: str | None = None, filter: str | None = None) -> list[Job]:
+        entries = self._api.get_list(route("jobs"), prefix=prefix, filter=filter)
+        return [Job(self._api, each["ID"], each["Namespace"]) for each in entries]
+
+    def allocation(self, id: str) -> Allocation:
+        """By its id, or enough of the start to tell it from the others."""
+        found = find_by_id(self._api, "allocation", id)
+        return Allocation(self._api, found["ID"], found["Namespace"])
+
+    def deployment(self, id: str) -> Deployment:
+        found = find_by_id(self._api, "deployment", id)
+        return Deployment(self._api, found["ID"], found["Namespace"])
+
+    def evaluation(self, id: str) -> Evaluation:
+        found = find_by_id(self._api, "evaluation", id)
+        return Evaluation(self._api, found["ID"], found["Namespace"])
+
+    def evaluations(self, *, filter: str | None = None) -> list[Evaluation]:
+        entries = self._api.get_list(route("evaluations"), filter=filter)
+        return [Evaluation(self._api, each["ID"], each["Namespace"]) for each in entries]
+
+    def node(self, name_or_id: str) -> Node:
+        return Node(self._api, find_node(self._api, name_or_id)["ID"])
+
+    def nodes(self, *, filter: str | None = None) -> list[Node]:
+        return [Node(self._api, each["ID"]) for each in self._api.get_list(route("nodes"), filter=filter)]
+
+    def broker(self) -> Json:
+        """The evaluation broker's switch and backlog."""
+        return self._api.get_object(route("operator", "broker"))
+
+    def pause_broker(self) -> None:
+        """Stop all scheduling. Evaluations are still recorded, and running work is untouched."""
+        self._api.put(route("operator", "broker", "pause"))
+
+    def resume_broker(self) -> None:
+        self._api.put(route("operator", "broker", "resume"))
+
+    def purge_evaluations(self, *, filter: str | None = None, dry_run: bool = False) -> int:
+        """Delete pending and blocked evaluations, and count them. With no namespace set, that is in all."""
+        if filter is not None and not filter.strip():
+            raise Invalid("The filter is empty, and would match every evaluation. To mean that, give no filter.")
+        return int(self._api.put(route("operator", "broker", "purge"), filter=filter, dry_run=dry_run or None)["Count"])
+
+    def set_maintenance(self, enabled: bool, *, reason: str = "", who: str | None = None) -> None:
+        """Pause the broker and reject new jobs, or undo both. `who` is the login name unless given."""
+        self._api.put(route("operator", "maintenance"), {"Enabled": enabled, "Who": who or _login(), "Reason": reason})
+
+    def save_snapshot(self, path: StrPath) -> None:
+        from steppe.client.snapshot import save_snapshot
+
+        save_snapshot(self._api, path)
+
+    def restore_snapshot(self, path: StrPath) -> None:
+        """Replace all of the cluster's state."""
+        from steppe.client.snapshot import restore_snapshot
+
+        restore_snapshot(self._api, path)
+
+    def request(self, method: str, path: str, body: object = None, **params: object) -> Any:
+        """Call any JSON route of the API, as in `request("GET", "/v1/namespaces", prefix="a")`."""
+        if not (path.startswith("/") and path.isascii() and path.isprintable()) or {"?", " "} & set(path):
+            raise Invalid(
+                f'"{path}" is not a path such as "/v1/jobs". Quote its parts, and give the query as keywords.'
+            )
+        return self._api.send(method.upper(), path, params, body).value
+
+    def close(self) -> None:
+        """Close the connections that are kept for reuse."""
+        self._api.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<steppe.Cluster {self._api.settings.address}>"
+
+
+def _specification(job: JobSource, variables: Mapping[str, object] | None, files: Iterable[StrPath]) -> Specification:
+    files = [files] if isinstance(files, str | os.PathLike) else list(files)
+    if isinstance(job, Mapping):
+        if variables or files:
+            raise Invalid("Variables belong to job files. A job given as a dict has none.")
+        return Specification(dict(job.get("Job", job)))
+    if isinstance(job, str) and "{" in job and not os.path.exists(job):  # noqa: PTH110 (Path raises on long text)
+        return parse_job(job, "<text>", variables=variables, variable_files=files, is_json=job.lstrip()[0] == "{")
+    return parse_job(read_file(job, "job file"), os.fspath(job), variables=variables, variable_files=files)
+
+
+def _login() -> str:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):  # a user id with no name, as in many containers
+        return f"uid {os.getuid()}"

@@ -1,0 +1,70 @@
+"""The requests that carry a whole job."""
+
+from steppe.client.api import Api, Json, route
+from steppe.client.evaluation import evaluation_in
+from steppe.client.job import Job
+from steppe.client.jobfile import Specification
+from steppe.model.errors import Invalid
+
+
+def namespace_of(api: Api, job: Json) -> str:
+    """The job's own namespace comes before the caller's."""
+    namespace: str = job.get("Namespace") or api.settings.namespace or "default"
+    if namespace == "*":
+        raise Invalid('A job goes into one namespace, and "*" stands for all. Name one.')
+    return namespace
+
+
+def register(
+    api: Api,
+    specification: Specification,
+    *,
+    check_index: int | None = None,
+    eval_priority: int | None = None,
+    preserve_counts: bool = False,
+    preserve_resources: bool = False,
+) -> tuple[Job, Json]:
+    """The job's handle, and the server's whole answer."""
+    job = _addressed(api, specification)
+    body = {
+        "Job": job,
+        "Submission": specification.submission,
+        "EnforceIndex": check_index is not None,
+        "JobModifyIndex": check_index,
+        "EvalPriority": eval_priority,
+        "PreserveCounts": preserve_counts,
+        "PreserveResources": preserve_resources,
+    }
+    namespace = job["Namespace"]
+    reply = api.put(route("jobs"), body, namespace=namespace)
+    return Job(api, job["ID"], namespace, evaluation_in(api, reply, namespace)), reply
+
+
+def plan(api: Api, specification: Specification) -> Json:
+    job = _addressed(api, specification)
+    reply: Json = api.put(route("job", job["ID"], "plan"), {"Job": job, "Diff": True}, namespace=job["Namespace"])
+    return reply
+
+
+def validate(api: Api, specification: Specification) -> str:
+    """The server's warnings about a valid job."""
+    job = _addressed(api, specification)
+    reply = api.put(route("validate", "job"), {"Job": job}, namespace=job["Namespace"])
+    if reply.get("Error") or reply.get("ValidationErrors"):
+        raise Invalid(reply.get("Error") or "\n".join(reply["ValidationErrors"]))
+    return reply.get("Warnings") or ""
+
+
+def validate_locally(specification: Specification) -> str:
+    """Like `validate`, as far as that can go without a cluster."""
+    from steppe.jobspec.decode import decode_job
+
+    return "\n".join(decode_job(specification.job)[1])
+
+
+def _addressed(api: Api, specification: Specification) -> Json:
+    job = specification.job
+    job_id = job.get("ID") or job.get("Name")
+    if not job_id or not isinstance(job_id, str):
+        raise Invalid('The job has no id. Give it an "ID".')
+    return {**job, "ID": job_id, "Namespace": namespace_of(api, job)}
