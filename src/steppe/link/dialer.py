@@ -162,6 +162,8 @@ class Dialer(Generic[OrdersT]):
                 writer = asyncio.create_task(self._write(socket, silence))
                 try:
                     await self._read(socket, silence, calls, url)
+                    if self.connected:
+                        self.last_contact = time.monotonic()  # it was there until it hung up
                 finally:
                     writer.cancel()
         finally:

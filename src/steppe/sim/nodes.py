@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-import functools
 import gc
 import hashlib
 import logging
-import re
 import resource
 import time
 import uuid
@@ -16,11 +14,13 @@ from typing import Any
 
 import msgspec
 
+from steppe.hcl.duration import parse_duration
 from steppe.link.calls import Call, Item
 from steppe.link.dialer import Dialer, Housekeeping, open_session
 from steppe.link.messages import LINK_VERSION, Hello, Message, Orders, decode_from_server
 from steppe.link.streams import Stream
 from steppe.model.allocation import Allocation, AllocationReport, Health, TaskEvent, TaskState, Usage
+from steppe.model.base import SECOND
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.node import Fingerprint
 from steppe.sim.inventory import read_inventory
@@ -28,8 +28,6 @@ from steppe.sim.inventory import read_inventory
 _SPARE_FILES = 64
 _PATIENCE_SECONDS = 30.0  # they share one loop, and often one machine with a busy server
 _JOINING_AT_ONCE = 100  # stays within a server's listen backlog
-_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
-_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)(ns|us|µs|ms|s|m|h)")
 
 _log = logging.getLogger(__name__)
 
@@ -170,7 +168,9 @@ class _BusyNode(_SimulatedNode):
     def _start(self, allocation: Allocation) -> None:
         if allocation.job.runs_to_completion:
             text = allocation.job.meta.get("simulate_duration", "1s")
-            if (seconds := _seconds(text)) is None:
+            try:
+                seconds = parse_duration(text) / SECOND
+            except Invalid:
                 problem = f'The meta value simulate_duration is "{text}". Write a duration such as "1m30s".'
                 self._report(AllocationReport(allocation.id, "failed", problem))
                 return
@@ -218,12 +218,3 @@ def _running(allocation: Allocation, tasks: tuple[TaskState, ...]) -> Allocation
     return AllocationReport(
         allocation.id, "running", "Tasks are running", tasks, None if manual else health, allocation.deployment_id
     )
-
-
-@functools.lru_cache(maxsize=1024)
-def _seconds(duration: str) -> float | None:
-    if duration == "0":
-        return 0.0
-    if not duration or _DURATION_PART.sub("", duration):
-        return None
-    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DURATION_PART.findall(duration))

@@ -1,0 +1,175 @@
+"""Running an allocation's http, tcp and script checks, and keeping their record."""
+
+import asyncio
+import errno
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Literal
+
+import aiohttp
+import msgspec
+from msgspec.structs import replace
+
+from steppe.hcl.duration import format_duration
+from steppe.link.calls import CheckResult
+from steppe.model.base import SECOND
+from steppe.model.errors import Refusal
+from steppe.model.service import Check
+from steppe.node.commands import Command
+from steppe.node.environment import address
+from steppe.node.health import CheckStanding
+from steppe.node.services import Probe
+
+_OUTPUT_BYTES = 4096
+
+Execute = Callable[[str, Sequence[str]], AbstractAsyncContextManager[Command]]
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    status: Literal["pending", "success", "warning", "failure"] = "pending"
+    output: str = "waiting to run"
+    status_code: int = 0
+
+
+class CheckRecord(msgspec.Struct, frozen=True):
+    since_ns: int
+    latest: Outcome = Outcome()
+    time_ns: int = 0
+    passing_since_ns: int | None = None
+    failures: int = 0  # in a row, after the grace
+
+
+def recorded(record: CheckRecord, check: Check, outcome: Outcome, now_ns: int) -> CheckRecord:
+    def passes(*, warnings_too: bool) -> bool:
+        return outcome.status == "success" or (outcome.status == "warning" and warnings_too)
+
+    restart = check.restart
+    counts = (
+        restart is not None
+        and now_ns >= record.since_ns + restart.grace_ns
+        and not passes(warnings_too=restart.ignore_warnings)
+    )
+    passing = passes(warnings_too=check.on_update == "ignore_warnings")
+    return replace(
+        record,
+        latest=outcome,
+        time_ns=now_ns,
+        passing_since_ns=(record.passing_since_ns or now_ns) if passing else None,
+        failures=record.failures + 1 if counts else 0,
+    )
+
+
+def calls_for_restart(record: CheckRecord, check: Check) -> bool:
+    return check.restart is not None and 0 < check.restart.limit <= record.failures
+
+
+class Checker:
+    def __init__(self, execute: Execute, changed: Callable[[], None], unhealthy: Callable[[Probe], None]) -> None:
+        self._execute = execute
+        self._changed = changed
+        self._unhealthy = unhealthy
+        self._loops: dict[str, tuple[Probe, asyncio.Task[None]]] = {}
+        self._records: dict[str, CheckRecord] = {}
+
+    def watch(self, probes: Sequence[Probe]) -> None:
+        """Run these and no others."""
+        for id, (probe, loop) in list(self._loops.items()):
+            if probe not in probes:
+                loop.cancel()
+                del self._loops[id], self._records[id]
+        for probe in probes:
+            if probe.id not in self._loops:
+                self._records[probe.id] = CheckRecord(time.time_ns())
+                self._loops[probe.id] = probe, asyncio.create_task(self._repeat(probe))
+
+    def standings(self) -> list[CheckStanding]:
+        return [
+            CheckStanding(probe.check.name, self._records[probe.id].passing_since_ns)
+            for probe, _ in self._loops.values()
+            if probe.check.on_update != "ignore"
+        ]
+
+    def results(self) -> tuple[CheckResult, ...]:
+        return tuple(_result(probe, self._records[probe.id]) for probe, _ in self._loops.values())
+
+    async def _repeat(self, probe: Probe) -> None:
+        while True:
+            outcome = await self._try(probe)
+            before = self._records[probe.id]
+            record = self._records[probe.id] = recorded(before, probe.check, outcome, time.time_ns())
+            if calls_for_restart(record, probe.check):
+                self._unhealthy(probe)
+            elif record.passing_since_ns != before.passing_since_ns:
+                self._changed()
+            await asyncio.sleep(probe.check.interval_ns / SECOND)
+
+    async def _try(self, probe: Probe) -> Outcome:
+        try:
+            async with asyncio.timeout(probe.check.timeout_ns / SECOND):
+                match probe.check.type:
+                    case "tcp":
+                        return await _connect(probe)
+                    case "http":
+                        return await _request(probe)
+                    case "script":
+                        return await _run_script(probe, self._execute)
+        except TimeoutError:
+            return Outcome("failure", f"no answer within {format_duration(probe.check.timeout_ns)}")
+        except OSError as error:
+            cause = "connection refused" if error.errno == errno.ECONNREFUSED else str(error)
+            return Outcome("failure", f"{address(probe.address, probe.port)}: {cause}")
+        except (aiohttp.ClientError, Refusal, ValueError, OverflowError) as error:
+            return Outcome("failure", str(error) or type(error).__name__)
+
+
+def _result(probe: Probe, record: CheckRecord) -> CheckResult:
+    return CheckResult(
+        id=probe.id,
+        name=probe.check.name,
+        service=probe.service,
+        group=probe.group,
+        task=probe.task,
+        mode="readiness" if probe.check.on_update == "ignore" else "healthiness",
+        status=record.latest.status,
+        status_code=record.latest.status_code,
+        output=record.latest.output,
+        time_ns=record.time_ns or record.since_ns,
+    )
+
+
+async def _connect(probe: Probe) -> Outcome:
+    transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, probe.address, probe.port)
+    transport.close()
+    return Outcome("success", "tcp ok")
+
+
+async def _request(probe: Probe) -> Outcome:
+    check = probe.check
+    async with (
+        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(), trust_env=False) as session,
+        session.request(
+            check.method or "GET",
+            f"{check.protocol or 'http'}://{address(probe.address, probe.port)}/{check.path.removeprefix('/')}",
+            headers=[(name, value) for name, values in check.headers.items() for value in values],
+            data=check.body.encode() or None,
+            ssl=not check.tls_skip_verify,
+            allow_redirects=False,  # it could lead to a host that nobody configured
+        ) as response,
+    ):
+        if response.status < 400:
+            return Outcome("success", "http ok", response.status)
+        body = await response.content.read(_OUTPUT_BYTES)
+        return Outcome("failure", body.decode(errors="replace"), response.status)
+
+
+async def _run_script(probe: Probe, execute: Execute) -> Outcome:
+    output = bytearray()
+
+    async def keep(data: bytes) -> None:
+        output.extend(data[: _OUTPUT_BYTES - len(output)])
+
+    async with execute(probe.task, (probe.check.command, *probe.check.args)) as command:
+        await command.close_input()
+        code = await command.finish(keep, keep)
+    return Outcome("success" if code == 0 else "warning" if code == 1 else "failure", output.decode(errors="replace"))

@@ -1,0 +1,174 @@
+"""A task's environment, and the `${...}` names that are filled in on the node."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from steppe.model.allocation import Allocation
+from steppe.model.errors import Invalid
+from steppe.model.node import Node
+from steppe.model.task import Task
+from steppe.node.folders import AllocationFolder
+
+# The agent's own credentials, which its tasks do not inherit.
+WITHHELD = frozenset(
+    {
+        "STEPPE_TOKEN",
+        "NOMAD_TOKEN",
+        "NOMAD_LICENSE",
+        "CONSUL_TOKEN",
+        "CONSUL_HTTP_TOKEN",
+        "VAULT_TOKEN",
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+        "GOOGLE_APPLICATION_CREDENTIALS",
+    }
+)
+
+_REFERENCE = re.compile(r"\$\{([\w.\-]+)\}")
+_CONFIG_REFERENCE = re.compile(r'\$\$\{|\$\{\s*(?:([\w.\-]+)|env\["([^"]+)"\])\s*\}')
+_NODE_NAMES = ("node.", "attr.", "meta.")
+
+
+class Host(msgspec.Struct, frozen=True):
+    """What the node contributes."""
+
+    node: Node
+    region: str
+    environment: Mapping[str, str]  # the agent's
+
+    def lookup(self, name: str) -> str | None:
+        return self.region if name == "node.region" else self.node.lookup(name)
+
+
+class Scope(msgspec.Struct, frozen=True):
+    """The names that one task, or a group's services, can use."""
+
+    host: Host
+    environment: dict[str, str]
+
+    def lookup(self, name: str) -> str | None:
+        value = self.host.lookup(name)
+        if value is None:
+            value = self.environment.get(name)
+        if value is None and name.startswith("NOMAD_"):
+            value = self.environment.get(_shell_name(name))
+        return value
+
+    def fill(self, text: str) -> str:
+        """A name that is not known stays as it is."""
+        return _fill(text, self.lookup)
+
+    def fill_config(self, value: Any) -> Any:
+        """A driver's config, at any depth. `$${` is a literal `${`, and a name that the node lacks is an error."""
+        if isinstance(value, str):
+            return _CONFIG_REFERENCE.sub(self._config_value, value)
+        if isinstance(value, dict):
+            return {key: self.fill_config(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.fill_config(each) for each in value]
+        return value
+
+    def _config_value(self, reference: re.Match[str]) -> str:
+        if reference[0] == "$${":
+            return "${"
+        name = reference[1] or reference[2]
+        value = self.lookup(name)
+        if value is None and name.startswith(_NODE_NAMES):
+            raise Invalid(
+                f"The task's config uses ${{{name}}}, which this node does not have. "
+                "Add a constraint that it `is_set`, or correct the name."
+            )
+        return reference[0] if value is None else value  # anything else may be a shell's variable
+
+
+def scope_of(host: Host, allocation: Allocation, folder: AllocationFolder, task: Task | None) -> Scope:
+    inherited = {name: value for name, value in host.environment.items() if name not in WITHHELD}
+    given = inherited | _identity(host, allocation) | _ports(host, allocation)
+    given["NOMAD_ALLOC_DIR"] = str(folder.shared)
+    if task:
+        given |= {
+            "NOMAD_TASK_NAME": task.name,
+            "NOMAD_TASK_DIR": str(folder.task(task.name) / "local"),
+            "NOMAD_SECRETS_DIR": str(folder.task(task.name) / "secrets"),
+            "NOMAD_CPU_LIMIT": str(task.resources.cpu),
+            "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
+        }
+    given |= _meta(Scope(host, given), allocation, task)
+    return Scope(host, given | _own_variables(Scope(host, given), task.env if task else {}))
+
+
+def address(ip: str, port: int) -> str:
+    return f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
+
+
+def _identity(host: Host, allocation: Allocation) -> dict[str, str]:
+    job = allocation.job
+    return {
+        "NOMAD_ALLOC_ID": allocation.id,
+        "NOMAD_SHORT_ALLOC_ID": allocation.id[:8],
+        "NOMAD_ALLOC_NAME": allocation.name,
+        "NOMAD_ALLOC_INDEX": str(allocation.slot),
+        "NOMAD_GROUP_NAME": allocation.group_name,
+        "NOMAD_JOB_ID": job.id,
+        "NOMAD_JOB_NAME": job.name or job.id,
+        "NOMAD_NAMESPACE": job.namespace,
+        "NOMAD_REGION": host.region,
+        "NOMAD_DC": host.node.fingerprint.datacenter,
+    } | ({"NOMAD_JOB_PARENT_ID": job.parent_id} if job.parent_id else {})
+
+
+def _ports(host: Host, allocation: Allocation) -> dict[str, str]:
+    ip = host.node.fingerprint.address
+    variables: dict[str, str] = {}
+    for port in allocation.ports:
+        label, inside = _shell_name(port.label), str(port.to if port.to > 0 else port.value)
+        variables |= {
+            f"NOMAD_IP_{label}": ip,
+            f"NOMAD_PORT_{label}": inside,
+            f"NOMAD_ADDR_{label}": address(ip, port.value),
+            f"NOMAD_HOST_PORT_{label}": str(port.value),
+        }
+        for spelling in (label, port.label):  # Nomad leaves a dash in these three, where a shell cannot read it
+            variables |= {
+                f"NOMAD_HOST_IP_{spelling}": ip,
+                f"NOMAD_HOST_ADDR_{spelling}": address(ip, port.value),
+                f"NOMAD_ALLOC_PORT_{spelling}": inside,
+            }
+    return variables
+
+
+def _meta(scope: Scope, allocation: Allocation, task: Task | None) -> dict[str, str]:
+    job = allocation.job
+    optional = dict.fromkeys(job.parameterized.meta_optional, "") if job.parameterized else {}
+    meta = optional | job.meta | allocation.group.meta | (task.meta if task else {})
+    exact = {f"NOMAD_META_{_shell_name(scope.fill(key))}": scope.fill(value) for key, value in meta.items()}
+    return {name.upper(): value for name, value in exact.items()} | exact
+
+
+def _own_variables(scope: Scope, variables: Mapping[str, str]) -> dict[str, str]:
+    """They may refer to each other. One that refers to itself, as PATH often does, gets what it would have had."""
+    values: dict[str, str] = {}
+    unfinished: set[str] = set()
+
+    def lookup(name: str) -> str | None:
+        if name not in variables or name in unfinished:
+            return scope.lookup(name)
+        if name not in values:
+            unfinished.add(name)
+            values[name] = _fill(variables[name], lookup)
+            unfinished.remove(name)
+        return values[name]
+
+    return {scope.fill(name): lookup(name) or "" for name in variables}
+
+
+def _fill(text: str, lookup: Callable[[str], str | None]) -> str:
+    return _REFERENCE.sub(lambda found: found[0] if (value := lookup(found[1])) is None else value, text)
+
+
+def _shell_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]", "_", name)

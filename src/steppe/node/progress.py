@@ -1,0 +1,118 @@
+"""How far an allocation has got on this node. It is stored, so that a restarted agent carries on from it."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from steppe.model.allocation import Allocation, ClientStatus, Health, TaskEvent, TaskState
+from steppe.model.base import Record
+
+KEPT_EVENTS = 10
+
+
+class Ending(Record, frozen=True):
+    """A run that the agent is bringing to an end. Its services are withdrawn first, and the signal comes later."""
+
+    purpose: Literal["stop", "restart", "unhealthy"]
+    since_ns: int
+    signalled: bool = False
+
+
+class TaskProgress(Record, frozen=True):
+    name: str
+    phase: Literal["waiting", "starting", "running", "dead"] = "waiting"
+    run: int = 0  # the number of the current or latest run, from 1
+    boot_id: str = ""  # of the boot in which that run began
+    released: bool = False  # its turn in the lifecycle has come, so a restart waits for no other task
+    not_before_ns: int = 0
+    ending: Ending | None = None
+    attempts: int = 0  # restarts in the restart policy's current interval
+    interval_start_ns: int = 0
+
+    failed: bool = False
+    restarts: int = 0
+    last_restart_ns: int = 0
+    start_time_ns: int = 0
+    finish_time_ns: int = 0
+    events: tuple[TaskEvent, ...] = ()
+
+    @property
+    def active(self) -> bool:
+        """Whether it may have processes."""
+        return self.phase == "starting" or self.phase == "running"
+
+    @property
+    def up(self) -> bool:
+        return self.phase == "running" and self.ending is None
+
+    @property
+    def state(self) -> TaskState:
+        state = self.phase if self.phase == "running" or self.phase == "dead" else "pending"
+        return TaskState(
+            self.name,
+            state,
+            self.failed,
+            self.restarts,
+            self.last_restart_ns,
+            self.start_time_ns,
+            self.finish_time_ns,
+            self.events,
+        )
+
+    def noting(self, *events: TaskEvent) -> "TaskProgress":
+        return replace(self, events=(*self.events, *events)[-KEPT_EVENTS:])
+
+    def dead(self, now_ns: int, *, failed: bool = False) -> "TaskProgress":
+        return replace(self, phase="dead", ending=None, failed=failed, finish_time_ns=now_ns)
+
+
+class Stop(Record, frozen=True):
+    """The whole allocation is coming to an end."""
+
+    since_ns: int
+    hurried: bool = False  # no shutdown delays
+    abandoned: bool = False  # no poststop tasks either
+    fails: bool = False  # the tasks that it cuts short count as failed
+
+
+class Progress(Record, frozen=True):
+    tasks: tuple[TaskProgress, ...]
+    stop: Stop | None = None
+    health: Health | None = None
+    deployment_id: str = ""  # the one that `health` is about
+
+    @property
+    def ended(self) -> bool:
+        return all(task.phase == "dead" for task in self.tasks)
+
+    @property
+    def has_started(self) -> bool:
+        return any(task.start_time_ns for task in self.tasks)
+
+    @property
+    def status(self) -> tuple[ClientStatus, str]:
+        if self.ended:
+            failed = any(task.failed for task in self.tasks)
+            return ("failed", "Failed tasks") if failed else ("complete", "All tasks have completed")
+        phases = {task.phase for task in self.tasks}
+        if "running" in phases or ("starting" in phases and self.has_started):
+            return "running", "Tasks are running"
+        return "pending", "Tasks are waiting to restart" if self.has_started else "No tasks have started"
+
+    def task(self, name: str) -> TaskProgress:
+        return next(task for task in self.tasks if task.name == name)
+
+    def having(self, changed: TaskProgress) -> "Progress":
+        return replace(self, tasks=tuple(changed if task.name == changed.name else task for task in self.tasks))
+
+
+def received(allocation: Allocation, now_ns: int) -> Progress:
+    events = (TaskEvent("Received", now_ns, "Task received by client"),)
+    tasks = tuple(TaskProgress(task.name, interval_start_ns=now_ns, events=events) for task in allocation.group.tasks)
+    return Progress(tasks, deployment_id=allocation.deployment_id)
+
+
+def event(type: str, now_ns: int, message: str, detail: str = "", *, fails: bool = False) -> TaskEvent:
+    """`detail` is the key under which Nomad's clients look for the message of this type of event."""
+    details = ({detail: message} if detail else {}) | ({"fails_task": "true"} if fails else {})
+    return TaskEvent(type, now_ns, message, fails_task=fails, details=details)

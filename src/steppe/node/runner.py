@@ -1,0 +1,361 @@
+"""One allocation on this node: the shell that carries out what `lifecycle`, `restarts` and `health` decide.
+
+Every decision is on disk before a task is started or a server is told of it. So an agent that is killed at any moment
+comes back knowing of every run that may exist.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from random import Random
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from steppe.link.calls import CheckResult
+from steppe.model.allocation import Allocation, AllocationReport, TaskEvent
+from steppe.model.base import SECOND
+from steppe.model.errors import Conflict, Invalid, Refusal, Unavailable
+from steppe.model.task import Task
+from steppe.node import health, lifecycle, restarts, services
+from steppe.node.checks import Checker
+from steppe.node.commands import Command
+from steppe.node.driver import Launch, Run, StartFailure, TaskDriver, signal_number
+from steppe.node.environment import Host, Scope, scope_of
+from steppe.node.folders import AllocationFolder, remove_tree
+from steppe.node.progress import Progress, Stop, TaskProgress, event
+from steppe.node.store import Store
+
+_RETRY_SECONDS = 1.0
+_log = logging.getLogger(__name__)
+
+
+class Site(Protocol):
+    """What an allocation needs of its node."""
+
+    host: Host
+    store: Store
+    drivers: Mapping[str, TaskDriver]
+    boot_id: str
+    max_kill_timeout_ns: int
+    rng: Random
+
+    def may_start(self, runner: "AllocationRunner") -> bool: ...
+
+    def report(self, report: AllocationReport) -> None: ...
+
+    def task_started(self) -> None: ...
+
+
+class AllocationRunner:
+    def __init__(
+        self, site: Site, allocation: Allocation, progress: Progress, folder: Path, runs_folder: Path, *, stored: bool
+    ) -> None:
+        self.allocation = allocation
+        self.progress = progress
+        self.folder = AllocationFolder(folder)
+        self.unconfirmed = stored  # read from disk, and for all we know replaced elsewhere since
+        self.ended = asyncio.Event()  # set once its last report has been made
+        self._site = site
+        self._runs_folder = runs_folder
+        self._saved: tuple[Allocation, Progress] | None = (allocation, progress) if stored else None
+        self._report: AllocationReport | None = None
+        self._runs: dict[str, Run] = {}
+        self._attended: set[str] = set()
+        self._spent: list[Path] = []  # the folders of runs whose end is yet to be saved
+        self._build: asyncio.Future[None] | None = None
+        self._scopes: dict[str, Scope] = {}
+        self._watched_since_ns = 0
+        self._checker = Checker(self.execute, self.wake, self._restart_unhealthy)
+        self._wake = asyncio.Event()
+
+    # What the agent and its callers ask
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def update(self, allocation: Allocation) -> None:
+        """Processes are kept. A new version reaches services and checks at once, and a task when it next starts."""
+        if self.progress.ended:
+            return
+        group = allocation.job.group(allocation.group_name)
+        if group and {task.name for task in group.tasks} == {task.name for task in self.progress.tasks}:
+            self.allocation = without_echoes(allocation)
+        if allocation.deployment_id != self.progress.deployment_id:
+            self._watched_since_ns = 0
+            self.progress = replace(self.progress, health=None, deployment_id=allocation.deployment_id)
+        if allocation.desired_status != "run":
+            self.stop(Stop(time.time_ns(), hurried=allocation.no_shutdown_delay))
+        self.host_changed()
+
+    def host_changed(self) -> None:
+        self._scopes.clear()
+        self.wake()
+
+    def stop(self, stop: Stop, cause: TaskEvent | None = None) -> None:
+        self._become(lifecycle.ask_stop(self.progress, stop, cause))
+
+    def restart(self, task: str, *, all_tasks: bool) -> None:
+        now_ns = time.time_ns()
+        self._become(lifecycle.ask_restart(self.allocation, self.progress, task, all_tasks=all_tasks, now_ns=now_ns))
+
+    def signal(self, task: str, name: str) -> None:
+        number = signal_number(name)
+        running = [each.name for each in self.progress.tasks if each.phase == "running" and each.name in self._runs]
+        if not task and not running:
+            raise Conflict(f"No task of allocation {self.allocation.id[:8]} is running, so none can be signalled.")
+        for each in [task] if task else running:
+            self._running(each).signal(number)
+            sent = TaskEvent("Signaling", time.time_ns(), f"Task being sent signal {name}", details={"signal": name})
+            self._change(self.progress.task(each).noting(sent))
+
+    def execute(self, task: str, command: Sequence[str], *, tty: bool = False) -> AbstractAsyncContextManager[Command]:
+        run = self._running(task)
+        return run.execute(self._launch(self.progress.task(task)), command, tty=tty)
+
+    def check_results(self) -> tuple[CheckResult, ...]:
+        return self._checker.results()
+
+    def running(self) -> dict[str, tuple[Path, int]]:
+        """The run folder and the start time of each task that runs."""
+        running = (task for task in self.progress.tasks if task.phase == "running")
+        return {task.name: (self._run_folder(task), task.start_time_ns) for task in running}
+
+    def repeat_report(self) -> None:
+        if self._report:
+            self._site.report(self._report)
+
+    def remove_files(self) -> None:
+        """Blocks."""
+        remove_tree(self.folder.root)
+        remove_tree(self._runs_folder)
+
+    # The loop
+
+    async def run(self) -> None:
+        """Until the allocation has ended. Cancelling this leaves its tasks running, and calling it again finds them."""
+        if self.progress.ended and self._saved == (self.allocation, self.progress):
+            self._report = self._account(services.Offer())
+            self.ended.set()
+            return
+        try:
+            async with asyncio.TaskGroup() as attendants:
+                await self._recover(attendants)
+                while True:
+                    self._wake.clear()
+                    due_ns = self._decide()
+                    progress, report = self.progress, self._account(self._offer())
+                    durable = await self._save()
+                    if report != self._report:
+                        self._report = report
+                        self._site.report(report)
+                    self._act(progress, attendants, durable=durable)
+                    if durable and progress.ended:
+                        break
+                    seconds = None if due_ns is None else (due_ns - time.time_ns()) / SECOND
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(seconds if durable else min(seconds or 1, _RETRY_SECONDS)):
+                            await self._wake.wait()
+        finally:
+            self._checker.watch(())
+            self._scopes.clear()
+            self._attended.clear()
+            while self._runs:
+                self._runs.popitem()[1].release()
+        self.ended.set()
+
+    def _decide(self) -> int | None:
+        """Returns when to look again."""
+        site, now_ns = self._site, time.time_ns()
+        may_start = site.may_start(self)
+        conditions = lifecycle.Conditions(now_ns, may_start, site.max_kill_timeout_ns, site.boot_id)
+        self.progress = lifecycle.advance(self.allocation, self.progress, conditions)
+        self._checker.watch(self._offer().probes)
+        if not (may_start and self._watched_since_ns):  # waiting for its room does not count against its deadline
+            self._watched_since_ns = now_ns
+        self.progress, verdict_ns = health.judge(
+            self.allocation, self.progress, self._checker.standings(), since_ns=self._watched_since_ns, now_ns=now_ns
+        )
+        step_ns = lifecycle.next_step_ns(self.allocation, self.progress, now_ns)
+        return min(filter(None, (verdict_ns if may_start else None, step_ns)), default=None)
+
+    async def _save(self) -> bool:
+        allocation, progress, spent = self.allocation, self.progress, len(self._spent)
+        if self._saved != (allocation, progress):
+            changed = self._saved is None or self._saved[0] != allocation
+            try:
+                await self._site.store.save(allocation.id, progress, allocation if changed else None)
+            except Unavailable as error:
+                _log.error("%s No task of allocation %s starts until that works.", error, allocation.id[:8])
+                return False
+            self._saved = (allocation, progress)
+        for _ in range(spent):
+            with contextlib.suppress(OSError):
+                remove_tree(self._spent.pop(0))
+        return True
+
+    def _act(self, progress: Progress, attendants: asyncio.TaskGroup, *, durable: bool) -> None:
+        """Stopping goes ahead even when the disk is full, since the task may be what filled it."""
+        for spec, task in lifecycle.pairs(self.allocation, progress):
+            current = self.progress.task(task.name)
+            if not current.active or current.run != task.run:
+                continue  # it moved on while we were saving
+            if task.name not in self._attended:
+                if durable:
+                    self._attended.add(task.name)
+                    attendants.create_task(self._attend(task.name, None))
+            elif task.ending and task.ending.signalled and task.name in self._runs:
+                number = signal_number(spec.kill_signal) if _is_signal(spec.kill_signal) else None
+                self._runs[task.name].stop(number, lifecycle.kill_timeout_ns(spec, self._site.max_kill_timeout_ns))
+
+    async def _recover(self, attendants: asyncio.TaskGroup) -> None:
+        for spec, task in lifecycle.pairs(self.allocation, self.progress):
+            if not task.active:
+                continue
+            run = None
+            if driver := self._site.drivers.get(spec.driver):
+                run = await driver.recover(
+                    self._run_folder(task),
+                    self.folder.task(task.name),
+                    may_have_run=task.phase == "running",
+                    rebooted=task.boot_id != self._site.boot_id,
+                )
+            if run is None:
+                self._change(restarts.after_no_start(self.progress.task(task.name)))
+                continue
+            self.unconfirmed = self.unconfirmed and not run.alive
+            self._runs[task.name] = run
+            self._attended.add(task.name)
+            attending = attendants.create_task(self._attend(task.name, run))
+            if not run.alive:
+                await attending  # or our first report would call it running
+
+    async def _attend(self, name: str, run: Run | None) -> None:
+        """See one run of a task through, starting it unless it was recovered."""
+        spec, rng = lifecycle.find_task(self.allocation, name), self._site.rng
+        try:
+            if run is None:
+                run = self._runs[name] = await self._start(name)
+            if (started_ns := await run.started()) is not None:
+                self._change(restarts.after_start(self.progress.task(name), started_ns))
+                self._site.task_started()
+            exit = await run.ended()
+        except _Unstarted as failure:
+            task = restarts.after_failed_start(
+                self.progress.task(name), spec, failure.cause, transient=False, now_ns=time.time_ns(), rng=rng
+            )
+        except StartFailure as failure:
+            cause = event("Driver Failure", time.time_ns(), str(failure), "driver_error")
+            task = restarts.after_failed_start(
+                self.progress.task(name), spec, cause, transient=failure.transient, now_ns=time.time_ns(), rng=rng
+            )
+        else:
+            spec, job = lifecycle.find_task(self.allocation, name), self.allocation.job
+            task = restarts.after_exit(
+                self.progress.task(name), spec, job, exit, self.progress.stop, now_ns=time.time_ns(), rng=rng
+            )
+        if run:
+            self._runs.pop(name).release()
+        self._attended.remove(name)
+        self._spent.append(self._run_folder(task))
+        self._change(task)
+
+    async def _start(self, name: str) -> Run:
+        try:
+            await self._build_folder()
+        except (OSError, Refusal) as error:
+            raise _Unstarted(event("Setup Failure", time.time_ns(), str(error), "setup_error")) from None
+        try:
+            launch = self._launch(self.progress.task(name))
+            if launch.task.kill_signal:
+                signal_number(launch.task.kill_signal)
+            if launch.task.driver not in self._site.host.node.fingerprint.drivers:
+                raise StartFailure(f'The driver "{launch.task.driver}" is not enabled on this node.')
+            return await self._site.drivers[launch.task.driver].start(launch)
+        except Invalid as error:
+            raise _Unstarted(event("Failed Validation", time.time_ns(), str(error), "validation_error")) from None
+
+    async def _build_folder(self) -> None:
+        if self._build is None and not self.progress.has_started:
+            group, payload = self.allocation.group, self.allocation.job.payload
+            self._build = asyncio.ensure_future(asyncio.to_thread(self.folder.build, group, payload))
+        if self._build:
+            await self._build
+
+    # Small steps
+
+    def _become(self, progress: Progress) -> None:
+        self.progress = progress
+        self.wake()
+
+    def _change(self, task: TaskProgress) -> None:
+        self._become(self.progress.having(task))
+
+    def _restart_unhealthy(self, probe: services.Probe) -> None:
+        self._become(lifecycle.restart_unhealthy(self.progress, probe.task, probe.check.name, time.time_ns()))
+
+    def _running(self, name: str) -> Run:
+        lifecycle.find_task(self.allocation, name)
+        if name not in self._runs or self.progress.task(name).phase != "running":
+            raise Conflict(
+                f'Task "{name}" is not running. See why with `steppe alloc status {self.allocation.id[:8]}`.'
+            )
+        return self._runs[name]
+
+    def _run_folder(self, task: TaskProgress) -> Path:
+        return self._runs_folder / f"{task.name}.{task.run}"
+
+    def _scope(self, task: Task | None) -> Scope:
+        name = task.name if task else ""
+        if name not in self._scopes:
+            self._scopes[name] = scope_of(self._site.host, self.allocation, self.folder, task)
+        return self._scopes[name]
+
+    def _launch(self, task: TaskProgress) -> Launch:
+        spec = lifecycle.find_task(self.allocation, task.name)
+        scope = self._scope(spec)
+        return Launch(spec, self.folder, self._run_folder(task), scope.environment, scope.fill_config(spec.config))
+
+    def _offer(self) -> services.Offer:
+        return services.offer(self.allocation, self.progress, self._scope)
+
+    def _account(self, offer: services.Offer) -> AllocationReport:
+        progress = self.progress
+        status, description = progress.status
+        tasks = tuple(task.state for task in progress.tasks)
+        return AllocationReport(
+            self.allocation.id, status, description, tasks, progress.health, progress.deployment_id, offer.registrations
+        )
+
+
+def without_echoes(allocation: Allocation) -> Allocation:
+    """Without the parts that only repeat this node's reports, and that would cause a write each time."""
+    return replace(
+        allocation,
+        client_status="pending",
+        client_description="",
+        tasks=(),
+        health=None,
+        services=(),
+        modify_index=0,
+        modify_time_ns=0,
+    )
+
+
+class _Unstarted(Exception):
+    """A task that cannot start as it is written."""
+
+    def __init__(self, cause: TaskEvent) -> None:
+        self.cause = cause
+
+
+def _is_signal(name: str) -> bool:
+    try:
+        signal_number(name)
+    except Invalid:
+        return False
+    return True

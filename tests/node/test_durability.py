@@ -1,0 +1,232 @@
+"""Agents, servers, supervisors and machines that die."""
+
+import asyncio
+import contextlib
+import random
+import sqlite3
+import sys
+
+import psutil
+import pytest
+from msgspec.structs import replace
+
+from steppe.link.calls import Done, Signal
+from steppe.model.allocation import TaskState
+from steppe.model.base import SECOND
+from steppe.model.errors import Conflict, Unavailable
+from steppe.model.task import LogPolicy
+from steppe.node import lifecycle
+from steppe.node.agent import NodeAgent
+from steppe.node.fingerprint import boot_id
+from steppe.node.processes import kill_strays
+from steppe.node.progress import received
+from steppe.node.store import Store
+from steppe.node.supervisor import start_ticks
+from tests.link.fake_server import eventually, in_loop
+from tests.node.rig import Rig, alive, settings
+from tests.node.specs import IDLE, allocation, batch, exit_codes, loop, retries, task
+
+WAIT_FOR_GO = "until [ -e local/go ]; do sleep 0.01; done"
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+@in_loop
+async def test_tasks_logs_and_exit_codes_outlive_a_killed_agent(tmp_path):
+    service = allocation(task(loop("echo $$; trap 'echo heard' USR1")))
+    work = batch(task(f"{WAIT_FOR_GO}; seq 1 500000; exit 7", logs=LogPolicy(max_files=2, max_file_mb=1)))
+    async with Rig(tmp_path, apart=True) as rig:
+        before, _ = await asyncio.gather(rig.run(service), rig.run(work))
+        pid = (await rig.printed(service, "ready")).split()[0]
+        await rig.kill_agent()
+
+        rig.path(work, "main/local/go").touch()
+        await eventually(lambda: len(rig.supervisors()) == 1)
+        logs = sorted(rig.path(work, "alloc/logs").glob("main.stdout.*"))
+        assert [log.name for log in logs] == ["main.stdout.2", "main.stdout.3"]
+
+        rig.reports.clear()
+        await rig.start_agent()
+        assert exit_codes((await rig.until(work, "failed")).tasks[0]) == [7]
+        numbers = list(map(int, (await rig.logs(work)).split()))
+        assert numbers == list(range(numbers[0], 500001))
+
+        assert (await rig.until(service, "running")).tasks == before.tasks
+        await rig.calls.ask(Signal(service.id, "SIGUSR1"), Done)
+        await rig.printed(service, "heard")
+        rig.order_stop(service)
+        await rig.until(service, "complete")
+        assert not alive(pid)
+
+
+@in_loop
+async def test_no_task_starts_twice_whenever_the_agent_is_killed(tmp_path):
+    rng = random.Random(1)
+    async with Rig(tmp_path, apart=True) as rig:
+        for _ in range(6):
+            rig.order(*(batch(task(f"echo ran; sleep {rng.random() / 20:.3f}")) for _ in range(6)))
+            await asyncio.sleep(rng.random() ** 2 / 6)
+            await rig.kill_agent()
+            await rig.start_agent()
+        for work in rig.allocations.values():
+            assert exit_codes((await rig.until(work, "complete")).tasks[0]) == [0]
+            assert rig.text(work) == "ran\n"
+
+
+async def leave_about_to_start(folder, work, boot):
+    """The disk as an agent leaves it when it dies just after deciding to start a task."""
+    (folder / "node").mkdir()
+    store = Store(folder / "node")
+    conditions = lifecycle.Conditions(1, may_start=True, max_kill_timeout_ns=0, boot_id=boot)
+    await store.save(work.id, lifecycle.advance(work, received(work, 1), conditions), work)
+    store.close()
+
+
+@pytest.mark.parametrize(("rebooted", "status", "output"), [(False, "complete", "ran\n"), (True, "failed", "")])
+@in_loop
+async def test_a_start_that_left_no_trace_is_made_good_unless_a_reboot_could_hide_it(
+    tmp_path, rebooted, status, output
+):
+    work = batch(task("echo ran"))
+    await leave_about_to_start(tmp_path, work, "an earlier boot" if rebooted else boot_id())
+    rig = Rig(tmp_path)
+    rig.allocations[work.id] = work
+    async with rig:
+        await rig.until(work, status)
+        assert rig.text(work) == output
+
+
+@in_loop
+async def test_after_a_reboot_a_task_restarts_only_once_a_server_says_it_is_still_wanted(tmp_path, monkeypatch):
+    kept, replaced = (allocation(task(f"echo up; {IDLE}", restart=retries(1, delay_ns=0))) for _ in range(2))
+    async with Rig(tmp_path) as rig:
+        await asyncio.gather(rig.run(kept), rig.run(replaced))
+        await asyncio.gather(rig.printed(kept, "up"), rig.printed(replaced, "up"))
+        await rig.kill_agent()
+        await rig.stop()
+        for supervisor in rig.supervisors():
+            for process in (supervisor, *supervisor.children()):
+                process.kill()
+        await eventually(lambda: not rig.supervisors())
+        monkeypatch.setattr("steppe.node.agent.boot_id", lambda: "the next boot")
+
+        await rig.start_agent(wait=False)
+        await asyncio.sleep(0.3)
+        assert not rig.supervisors()
+        rig.ended.add(rig.allocations.pop(replaced.id).id)
+        await rig.start()
+        await rig.printed(kept, "up", times=2)
+        (state,) = (await rig.until(kept, lambda report: report.tasks[0].restarts == 1)).tasks
+        assert any("The node restarted" in event.message for event in state.events)
+        await rig.until(replaced, "complete")
+        assert rig.text(replaced) == "up\n"
+
+
+@linux_only
+@pytest.mark.parametrize("agent_is_away", [False, True])
+@in_loop
+async def test_a_killed_supervisor_takes_every_process_of_its_task_with_it(tmp_path, agent_is_away):
+    script = "(setsid sleep 600 & echo $!); (env -i sleep 600 & echo $!); echo $$; echo ready; exec env -i sleep 600"
+    work = allocation(task(script))
+    async with Rig(tmp_path) as rig:
+        await rig.run(work)
+        pids = (await rig.printed(work, "ready")).split()[:3]
+        if agent_is_away:
+            await rig.kill_agent()
+        (supervisor,) = rig.supervisors()
+        supervisor.kill()
+        if agent_is_away:
+            await rig.start_agent()
+        (state,) = (await rig.until(work, "failed")).tasks
+    assert "supervisor was killed" in state.events[-2].message
+    assert not any(map(alive, pids))
+
+
+@linux_only
+def test_a_process_that_merely_has_a_tasks_old_id_is_spared(tmp_path):
+    stranger = psutil.Popen(["sleep", "600"], start_new_session=True)
+    try:
+        assert kill_strays(tmp_path, (stranger.pid, start_ticks(stranger.pid) - 1)) == 0
+        assert kill_strays(tmp_path, (stranger.pid, start_ticks(stranger.pid))) == 1
+    finally:
+        stranger.kill()
+        stranger.wait()
+
+
+@in_loop
+async def test_a_stop_that_has_begun_finishes_without_the_agent(tmp_path):
+    work = allocation(task(loop("trap 'echo asked' INT"), kill_timeout_ns=SECOND, restart=retries(5)))
+    async with Rig(tmp_path) as rig:
+        await rig.run(work)
+        await rig.printed(work, "ready")
+        rig.order_stop(work)
+        await rig.printed(work, "asked")
+        await rig.kill_agent()
+        await eventually(lambda: not rig.supervisors())
+        await rig.start_agent()
+        assert exit_codes((await rig.until(work, "complete")).tasks[0]) == [137]
+        assert rig.text(work) == "ready\nasked\n"
+
+
+@in_loop
+async def test_tasks_restart_and_end_while_the_server_is_away(tmp_path):
+    work = batch(task(f"{WAIT_FOR_GO}; echo ran; exit 2", restart=retries(1)))
+    async with Rig(tmp_path) as rig:
+        await rig.run(work)
+        await rig.stop()
+        rig.path(work, "main/local/go").touch()
+        await rig.printed(work, "ran", times=2)
+        await rig.start()
+        assert exit_codes((await rig.until(work, "failed")).tasks[0]) == [2, 2]
+
+
+@in_loop
+async def test_finished_work_is_not_run_again_even_after_it_was_collected(tmp_path):
+    work = batch(task(f"echo ran >> {tmp_path}/runs"))
+    async with Rig(tmp_path) as rig:
+        await rig.run(work, "complete")
+        for collected in (False, True):
+            if collected:
+                rig.forget(work)
+                await eventually(lambda: work.id in rig.agent.store.endings)
+            await rig.kill_agent()
+            rig.reports.clear()
+            await rig.start_agent()
+            await rig.run(work, "complete")
+    assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+@in_loop
+async def test_work_that_the_server_saw_start_is_not_started_by_a_node_with_no_record_of_it(tmp_path):
+    work = replace(batch(), client_status="running", tasks=(TaskState("main", "running", start_time_ns=1),))
+    async with Rig(tmp_path) as rig:
+        await rig.run(work, "failed")
+        assert not rig.path(work).exists()
+
+
+@in_loop
+async def test_while_the_store_refuses_writes_tasks_stop_but_none_starts(tmp_path):
+    old, new = allocation(), batch(task("echo ran"))
+    async with Rig(tmp_path) as rig:
+        await rig.run(old)
+        with contextlib.closing(sqlite3.connect(tmp_path / "node/node.db")) as database:
+            database.execute("CREATE TRIGGER refuse BEFORE INSERT ON progress BEGIN SELECT RAISE(FAIL, 'full'); END")
+            await rig.run(new, "pending")
+            rig.order_stop(old)
+            await rig.until(old, "complete")
+            assert not rig.path(new).exists()
+            database.execute("DROP TRIGGER refuse")
+        await rig.until(new, "complete")
+        assert rig.text(new) == "ran\n"
+
+
+def test_state_that_is_newer_or_damaged_is_refused_and_left_alone(tmp_path):
+    NodeAgent(settings(tmp_path, "http://127.0.0.1:1")).store.close()
+    file = tmp_path / "node/node.db"
+    with contextlib.closing(sqlite3.connect(file)) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(Conflict, match="format level 99"):
+        NodeAgent(settings(tmp_path, "http://127.0.0.1:1"))
+    file.write_bytes(b"not a database" * 100)
+    with pytest.raises(Unavailable, match="Cannot read the node's state"):
+        NodeAgent(settings(tmp_path, "http://127.0.0.1:1"))
+    assert file.read_bytes() == b"not a database" * 100
