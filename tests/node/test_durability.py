@@ -205,7 +205,7 @@ async def test_work_that_the_server_saw_start_is_not_started_by_a_node_with_no_r
 
 @in_loop
 async def test_while_the_store_refuses_writes_tasks_stop_but_none_starts(tmp_path):
-    old, new = allocation(), batch(task("echo ran"))
+    old, new, regretted = allocation(), batch(task("echo ran")), batch()
     async with Rig(tmp_path) as rig:
         await rig.run(old)
         with contextlib.closing(sqlite3.connect(tmp_path / "node/node.db")) as database:
@@ -213,7 +213,10 @@ async def test_while_the_store_refuses_writes_tasks_stop_but_none_starts(tmp_pat
             await rig.run(new, "pending")
             rig.order_stop(old)
             await rig.until(old, "complete")
-            assert not rig.path(new).exists()
+            await rig.run(regretted, "pending")
+            rig.order_stop(regretted)
+            await rig.until(regretted, "complete")
+            assert not rig.path(new).exists() and not rig.path(regretted).exists()
             database.execute("DROP TRIGGER refuse")
         await rig.until(new, "complete")
         assert rig.text(new) == "ran\n"

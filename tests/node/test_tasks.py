@@ -8,7 +8,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
 from steppe.link.messages import Orders
 from steppe.model.base import MILLISECOND, MINUTE, SECOND
@@ -204,7 +203,8 @@ async def test_a_successor_starts_only_after_the_allocation_it_awaits(tmp_path):
     async with Rig(tmp_path) as rig:
         await rig.run(old)
         await rig.printed(old, "ready")
-        rig.order(new, replace(old, desired_status="stop"))
+        assert (await rig.run(new, "pending")).description == f"Waiting for allocation {old.id[:8]} to end"
+        rig.order_stop(old)
         started = (await rig.until(new, "running")).tasks[0].start_time_ns
         assert started > rig.reports[old.id].tasks[0].finish_time_ns > 0
 
@@ -245,7 +245,8 @@ async def test_stop_on_client_after_ends_only_the_groups_that_ask_for_it(tmp_pat
         await rig.stop()
         await eventually(lambda: not alive(first))
         await rig.start()
-        assert "Stopping" in event_types((await rig.until(careful, "complete")).tasks[0])
+        (state,) = (await rig.until(careful, "complete")).tasks
+        assert any("stop_on_client_after of 200ms" in event.message for event in state.events)
         assert alive(second)
 
 

@@ -37,7 +37,7 @@ from steppe.model.base import SECOND
 from steppe.model.errors import Forbidden, Invalid
 
 PATIENCE_SECONDS = 10.0  # for an answer to a hello or a heartbeat
-_FIRST_RETRY_SECONDS = 0.05
+FIRST_RETRY_SECONDS = 0.05
 _LONGEST_RETRY_SECONDS = 3.0
 _CLOSE_SECONDS = 0.5
 
@@ -83,9 +83,9 @@ def link_urls(servers: Sequence[str]) -> list[str]:
     return urls
 
 
-def retry_delay_seconds(failures: int, rng: random.Random) -> float:
+def retry_delay_seconds(failures: int, rng: random.Random, first_seconds: float = FIRST_RETRY_SECONDS) -> float:
     # Nodes lose a server together; jitter spreads their return.
-    return min(_FIRST_RETRY_SECONDS * 2.0 ** min(failures, 16), _LONGEST_RETRY_SECONDS) * rng.uniform(0.5, 1)
+    return min(first_seconds * 2.0 ** min(failures, 16), _LONGEST_RETRY_SECONDS) * rng.uniform(0.5, 1)
 
 
 _rng = random.Random()
@@ -100,6 +100,7 @@ class Dialer(Generic[OrdersT]):
         decode: Callable[[bytes], Housekeeping | OrdersT],
         *,
         patience_seconds: float = PATIENCE_SECONDS,
+        first_retry_seconds: float = FIRST_RETRY_SECONDS,
         quiet: bool = False,
     ) -> None:
         self.region = ""
@@ -110,6 +111,7 @@ class Dialer(Generic[OrdersT]):
         self._node = node
         self._decode = decode
         self._patience_seconds = patience_seconds
+        self._first_retry_seconds = first_retry_seconds
         self._log_level = logging.DEBUG if quiet else logging.INFO
 
         self._sequence = 0
@@ -150,7 +152,7 @@ class Dialer(Generic[OrdersT]):
             failures = 0 if self.last_contact - began > 1 else failures + 1
             if failures <= len(self._urls) or failures % 20 == 0:
                 _log.log(self._log_level, "No link to %s: %s. Trying again.", url.removesuffix(LINK_PATH), cause)
-            await asyncio.sleep(retry_delay_seconds(failures // len(self._urls), _rng))
+            await asyncio.sleep(retry_delay_seconds(failures // len(self._urls), _rng, self._first_retry_seconds))
 
     async def _connect(self, session: aiohttp.ClientSession, url: str) -> None:
         async with asyncio.timeout(self._patience_seconds):
@@ -165,7 +167,8 @@ class Dialer(Generic[OrdersT]):
                     if self.connected:
                         self.last_contact = time.monotonic()  # it was there until it hung up
                 finally:
-                    writer.cancel()
+                    if not writer.cancel():
+                        writer.result()
         finally:
             calls.close()
             self._forget_connection()
@@ -201,7 +204,7 @@ class Dialer(Generic[OrdersT]):
 
     async def _write(self, socket: aiohttp.ClientWebSocketResponse, silence: asyncio.Timeout) -> None:
         """Heartbeats go first and calls' frames last, so that a busy stream delays nothing."""
-        with contextlib.suppress(aiohttp.ClientError, OSError):  # the reader meets the same failure
+        try:
             while True:
                 await self._work.wait()
                 if self.connected and self._heartbeat_due:
@@ -220,6 +223,10 @@ class Dialer(Generic[OrdersT]):
                     await socket.send_bytes(encode(self._frames.popleft()))
                 else:
                     self._work.clear()
+        except Exception:
+            if not silence.expired():
+                silence.reschedule(0)  # ends the reader, after which this error is raised in its place
+            raise
 
     def _expect_answer(self, silence: asyncio.Timeout) -> None:
         if silence.when() is None and not silence.expired():

@@ -174,8 +174,8 @@ class NodeAgent:
 
     # For the runners
 
-    def may_start(self, runner: AllocationRunner) -> bool:
-        return not runner.unconfirmed and not any(id in self._live for id in runner.allocation.awaits)
+    def awaited(self, allocation: Allocation) -> list[str]:
+        return [id for id in allocation.awaits if id in self._live]
 
     def report(self, report: AllocationReport) -> None:
         self._dialer.report(report)
@@ -189,7 +189,7 @@ class NodeAgent:
         id = allocation.id
         if runner := self._runners.get(id):
             runner.update(allocation)
-            if repeated or runner.ended.is_set():
+            if repeated or runner.ended.is_set() or allocation.client_status == "unknown":
                 runner.repeat_report()
         elif status := self.store.endings.get(id):
             self.report(AllocationReport(id, status, "It had already ended on this node"))
@@ -226,7 +226,7 @@ class NodeAgent:
         """Batch work that the node cuts short has failed: calling it complete would pass it off as done."""
         now_ns = time.time_ns()
         stop = Stop(now_ns, hurried=True, abandoned=True, fails=runner.allocation.job.runs_to_completion)
-        runner.stop(stop, event("Stopping", now_ns, reason, "kill_reason"))
+        runner.stop(stop, event("Killing", now_ns, reason, "kill_reason"))
 
     async def _forget(self, runner: AllocationRunner) -> None:
         await runner.ended.wait()
@@ -293,7 +293,7 @@ class NodeAgent:
                 if limit_ns and away_ns >= limit_ns and not runner.progress.stop:
                     reason = f"No server was reached for stop_on_client_after of {format_duration(limit_ns)}"
                     stop = Stop(time.time_ns(), hurried=True, fails=runner.allocation.job.runs_to_completion)
-                    runner.stop(stop, event("Stopping", stop.since_ns, reason, "kill_reason"))
+                    runner.stop(stop, event("Killing", stop.since_ns, reason, "kill_reason"))
 
 
 def _make_folders(folder: Path) -> Path:

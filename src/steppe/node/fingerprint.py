@@ -31,8 +31,7 @@ def fingerprint(settings: AgentSettings, node: NodeSettings, folder: Path, drive
     mhz = _core_mhz()
     compute = node.cpu_total_compute or cores * mhz
     memory_bytes = node.memory_total_mb * _MEBIBYTE or psutil.virtual_memory().total
-    disk = shutil.disk_usage(folder)
-    disk_bytes = node.disk_total_mb * _MEBIBYTE or disk.total
+    disk_bytes = node.disk_total_mb * _MEBIBYTE or shutil.disk_usage(folder).total
     interface, address = _network(node.network_interface, loopback=settings.dev)
     system = platform.uname()
     os_name, os_version = _operating_system()
@@ -56,7 +55,6 @@ def fingerprint(settings: AgentSettings, node: NodeSettings, folder: Path, drive
         "steppe.version": metadata.version("steppe"),
         "unique.hostname": system.node,
         "unique.network.ip-address": address,
-        "unique.storage.bytesfree": disk.free,
         "unique.storage.bytestotal": disk_bytes,
         "unique.storage.volume": volume_of(folder)[0],
     } | {f"driver.{name}": "1" for name in drivers}

@@ -110,11 +110,12 @@ def ask_restart(allocation: Allocation, progress: Progress, name: str, *, all_ta
     return progress
 
 
-def restart_unhealthy(progress: Progress, name: str, check: str, now_ns: int) -> Progress:
-    """A check has failed too often. With no task named, all that run restart. It counts as a failure."""
+def restart_unhealthy(allocation: Allocation, progress: Progress, name: str, check: str, now_ns: int) -> Progress:
+    """A check has failed too often, which counts as a failure of its task, or of the main tasks and sidecars."""
     cause = event("Restart Signaled", now_ns, f'healthcheck: check "{check}" unhealthy', "restart_reason")
-    for task in progress.tasks:
-        if task.up and name in ("", task.name) and progress.stop is None:
+    for spec, task in pairs(allocation, progress):
+        concerned = task.name == name if name else stage(spec) == "main" or is_sidecar(spec)
+        if concerned and task.up and progress.stop is None:
             progress = progress.having(replace(task, ending=Ending("unhealthy", now_ns)).noting(cause))
     return progress
 

@@ -114,5 +114,6 @@ def received(allocation: Allocation, now_ns: int) -> Progress:
 
 def event(type: str, now_ns: int, message: str, detail: str = "", *, fails: bool = False) -> TaskEvent:
     """`detail` is the key under which Nomad's clients look for the message of this type of event."""
+    message = message.encode(errors="replace").decode()  # it may quote a path that is not UTF-8
     details = ({detail: message} if detail else {}) | ({"fails_task": "true"} if fails else {})
     return TaskEvent(type, now_ns, message, fails_task=fails, details=details)

@@ -22,7 +22,7 @@ def after_start(task: TaskProgress, time_ns: int) -> TaskProgress:
 
 
 def after_no_start(task: TaskProgress) -> TaskProgress:
-    """The agent died between deciding on a run and starting it."""
+    """A run was decided on but never launched: it was called off, or the agent died first."""
     return replace(task, phase="waiting", ending=None)
 
 

@@ -44,7 +44,8 @@ class Site(Protocol):
     max_kill_timeout_ns: int
     rng: Random
 
-    def may_start(self, runner: "AllocationRunner") -> bool: ...
+    def awaited(self, allocation: Allocation) -> list[str]:
+        """Those of its `awaits` that have yet to end here."""
 
     def report(self, report: AllocationReport) -> None: ...
 
@@ -164,6 +165,7 @@ class AllocationRunner:
             self._checker.watch(())
             self._scopes.clear()
             self._attended.clear()
+            self._build = None
             while self._runs:
                 self._runs.popitem()[1].release()
         self.ended.set()
@@ -171,7 +173,7 @@ class AllocationRunner:
     def _decide(self) -> int | None:
         """Returns when to look again."""
         site, now_ns = self._site, time.time_ns()
-        may_start = site.may_start(self)
+        may_start = not self.unconfirmed and not site.awaited(self.allocation)
         conditions = lifecycle.Conditions(now_ns, may_start, site.max_kill_timeout_ns, site.boot_id)
         self.progress = lifecycle.advance(self.allocation, self.progress, conditions)
         self._checker.watch(self._offer().probes)
@@ -205,7 +207,9 @@ class AllocationRunner:
             if not current.active or current.run != task.run:
                 continue  # it moved on while we were saving
             if task.name not in self._attended:
-                if durable:
+                if current.ending:  # called off before it was launched
+                    self._change(restarts.after_no_start(current))
+                elif durable:
                     self._attended.add(task.name)
                     attendants.create_task(self._attend(task.name, None))
             elif task.ending and task.ending.signalled and task.name in self._runs:
@@ -225,6 +229,7 @@ class AllocationRunner:
                     rebooted=task.boot_id != self._site.boot_id,
                 )
             if run is None:
+                self._spent.append(self._run_folder(task))
                 self._change(restarts.after_no_start(self.progress.task(task.name)))
                 continue
             self.unconfirmed = self.unconfirmed and not run.alive
@@ -296,7 +301,8 @@ class AllocationRunner:
         self._become(self.progress.having(task))
 
     def _restart_unhealthy(self, probe: services.Probe) -> None:
-        self._become(lifecycle.restart_unhealthy(self.progress, probe.task, probe.check.name, time.time_ns()))
+        now_ns = time.time_ns()
+        self._become(lifecycle.restart_unhealthy(self.allocation, self.progress, probe.task, probe.check.name, now_ns))
 
     def _running(self, name: str) -> Run:
         lifecycle.find_task(self.allocation, name)
@@ -326,6 +332,8 @@ class AllocationRunner:
     def _account(self, offer: services.Offer) -> AllocationReport:
         progress = self.progress
         status, description = progress.status
+        if status == "pending" and (awaited := self._site.awaited(self.allocation)):
+            description = f"Waiting for allocation {awaited[0][:8]} to end"
         tasks = tuple(task.state for task in progress.tasks)
         return AllocationReport(
             self.allocation.id, status, description, tasks, progress.health, progress.deployment_id, offer.registrations

@@ -46,6 +46,7 @@ def offer(allocation: Allocation, progress: Progress, scope_of: Callable[[Task |
             registrations[registration.id] = registration
             for position, check in enumerate(service.checks):
                 task = owner.name if owner else check.task or service.task
+                on_host = check.address_mode == "host"
                 probes.append(
                     Probe(
                         id=hashlib.sha256(f"{registration.id} {position} {check.name}".encode()).hexdigest()[:32],
@@ -53,7 +54,7 @@ def offer(allocation: Allocation, progress: Progress, scope_of: Callable[[Task |
                         service=registration.name,
                         group=allocation.name,
                         task=task,
-                        address=registration.address,
+                        address=scope.host.node.fingerprint.address if on_host else registration.address,
                         port=_port(allocation, scope.fill(check.port or service.port)),
                         task_start_ns=max(
                             (each.start_time_ns for each in progress.tasks if task in ("", each.name)), default=0

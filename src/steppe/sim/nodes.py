@@ -8,7 +8,7 @@ import logging
 import resource
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import msgspec
 
 from steppe.hcl.duration import parse_duration
 from steppe.link.calls import Call, Item
-from steppe.link.dialer import Dialer, Housekeeping, open_session
+from steppe.link.dialer import FIRST_RETRY_SECONDS, Dialer, Housekeeping, LinkedNode, OrdersT, open_session
 from steppe.link.messages import LINK_VERSION, Hello, Message, Orders, decode_from_server
 from steppe.link.streams import Stream
 from steppe.model.allocation import Allocation, AllocationReport, Health, TaskEvent, TaskState, Usage
@@ -27,6 +27,7 @@ from steppe.sim.inventory import read_inventory
 
 _SPARE_FILES = 64
 _PATIENCE_SECONDS = 30.0  # they share one loop, and often one machine with a busy server
+_RETRIES_PER_SECOND = 500  # of all nodes together, which would otherwise take a core from a restarting server
 _JOINING_AT_ONCE = 100  # stays within a server's listen backlog
 
 _log = logging.getLogger(__name__)
@@ -37,7 +38,8 @@ async def simulate_nodes(file: Path, servers: Sequence[str], *, idle: bool) -> N
     fingerprints = read_inventory(file)
     _allow_open_files(len(fingerprints) + _SPARE_FILES)
     kind = _IdleNode if idle else _BusyNode
-    dialers = [kind(servers, fingerprint).dialer for fingerprint in fingerprints]
+    fleet = _Fleet(servers, len(fingerprints))
+    dialers = [kind(fleet, fingerprint).dialer for fingerprint in fingerprints]
     async with open_session() as session:
         links: list[asyncio.Task[None]] = []
         try:
@@ -82,9 +84,25 @@ def _allow_open_files(needed: int) -> None:
         ) from None
 
 
-def _hello(fingerprint: Fingerprint) -> Hello:
-    digest = hashlib.sha256(f"simulated node {fingerprint.name}".encode()).digest()
-    return Hello(LINK_VERSION, str(uuid.UUID(bytes=digest[:16])), digest[16:].hex(), fingerprint)
+class _Fleet(msgspec.Struct, frozen=True):
+    servers: Sequence[str]
+    size: int
+
+    def dialer(
+        self, fingerprint: Fingerprint, node: LinkedNode[OrdersT], decode: Callable[[bytes], Housekeeping | OrdersT]
+    ) -> Dialer[OrdersT]:
+        digest = hashlib.sha256(f"simulated node {fingerprint.name}".encode()).digest()
+        hello = Hello(LINK_VERSION, str(uuid.UUID(bytes=digest[:16])), digest[16:].hex(), fingerprint)
+        first_retry_seconds = max(FIRST_RETRY_SECONDS, self.size / _RETRIES_PER_SECOND)
+        return Dialer(
+            self.servers,
+            hello,
+            node,
+            decode,
+            patience_seconds=_PATIENCE_SECONDS,
+            first_retry_seconds=first_retry_seconds,
+            quiet=True,
+        )
 
 
 class _SimulatedNode:
@@ -117,10 +135,8 @@ _skim: msgspec.msgpack.Decoder[Housekeeping | _SkimmedOrders] = msgspec.msgpack.
 class _IdleNode(_SimulatedNode):
     """Never starts an allocation, but confirms its stop."""
 
-    def __init__(self, servers: Sequence[str], fingerprint: Fingerprint) -> None:
-        self.dialer: Dialer[_SkimmedOrders] = Dialer(
-            servers, _hello(fingerprint), self, _skim.decode, patience_seconds=_PATIENCE_SECONDS, quiet=True
-        )
+    def __init__(self, fleet: _Fleet, fingerprint: Fingerprint) -> None:
+        self.dialer: Dialer[_SkimmedOrders] = fleet.dialer(fingerprint, self, _skim.decode)
 
     def obey(self, orders: _SkimmedOrders) -> None:
         for assignment in orders.assignments:
@@ -132,15 +148,8 @@ class _IdleNode(_SimulatedNode):
 class _BusyNode(_SimulatedNode):
     """Reports each allocation running and healthy at once, and a batch one complete after its `simulate_duration`."""
 
-    def __init__(self, servers: Sequence[str], fingerprint: Fingerprint) -> None:
-        self.dialer: Dialer[Orders] = Dialer(
-            servers,
-            _hello(fingerprint),
-            self,
-            decode_from_server.decode,
-            patience_seconds=_PATIENCE_SECONDS,
-            quiet=True,
-        )
+    def __init__(self, fleet: _Fleet, fingerprint: Fingerprint) -> None:
+        self.dialer: Dialer[Orders] = fleet.dialer(fingerprint, self, decode_from_server.decode)
         self._reports: dict[str, AllocationReport] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
@@ -162,7 +171,7 @@ class _BusyNode(_SimulatedNode):
             self._end(allocation.id, "Killed")
         elif known is None:
             self._start(allocation)
-        elif repeat or known.deployment_id != allocation.deployment_id:
+        elif repeat or allocation.client_status == "unknown" or known.deployment_id != allocation.deployment_id:
             self._report(_running(allocation, known.tasks))
 
     def _start(self, allocation: Allocation) -> None:

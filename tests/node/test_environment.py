@@ -1,0 +1,109 @@
+from pathlib import Path
+
+import pytest
+
+from steppe.config.settings import AgentSettings, NodeSettings
+from steppe.model.allocation import Port
+from steppe.model.errors import Invalid
+from steppe.model.group import Size
+from steppe.model.job import Parameterized
+from steppe.model.node import Fingerprint, Node
+from steppe.node import fingerprint as machine
+from steppe.node.environment import Host, scope_of
+from steppe.node.folders import AllocationFolder
+from tests.node.specs import allocation, task
+
+NODE = Node("n1", Fingerprint("box", Size(), attributes={"kernel.name": "linux"}, meta={"rack": "r1"}))
+HOST = Host(NODE, "global", {"PATH": "/bin", "VAULT_TOKEN": "the agent's"})
+
+
+def scope(main=None, **fields):
+    work = allocation(main or task(), id="0123456789", **fields)
+    return scope_of(HOST, work, AllocationFolder(Path("/a")), work.group.tasks[0])
+
+
+def test_the_whole_environment():
+    found = scope(
+        task(meta={"my-key": "task"}),
+        slot=2,
+        job={"meta": {"my-key": "job", "dc": "${node.datacenter}"}, "parent_id": "parent"},
+        ports=(Port("my-db", 20137, 5432),),
+    )
+    assert found.environment == {
+        "PATH": "/bin",
+        "NOMAD_ALLOC_ID": "0123456789",
+        "NOMAD_SHORT_ALLOC_ID": "01234567",
+        "NOMAD_ALLOC_NAME": "demo.app[2]",
+        "NOMAD_ALLOC_INDEX": "2",
+        "NOMAD_JOB_ID": "demo",
+        "NOMAD_JOB_NAME": "demo",
+        "NOMAD_JOB_PARENT_ID": "parent",
+        "NOMAD_GROUP_NAME": "app",
+        "NOMAD_TASK_NAME": "main",
+        "NOMAD_NAMESPACE": "default",
+        "NOMAD_REGION": "global",
+        "NOMAD_DC": "dc1",
+        "NOMAD_ALLOC_DIR": "/a/alloc",
+        "NOMAD_TASK_DIR": "/a/main/local",
+        "NOMAD_SECRETS_DIR": "/a/main/secrets",
+        "NOMAD_CPU_LIMIT": "100",
+        "NOMAD_MEMORY_LIMIT": "300",
+        "NOMAD_META_my_key": "task",
+        "NOMAD_META_MY_KEY": "task",
+        "NOMAD_META_dc": "dc1",
+        "NOMAD_META_DC": "dc1",
+        "NOMAD_IP_my_db": "127.0.0.1",
+        "NOMAD_PORT_my_db": "5432",
+        "NOMAD_ADDR_my_db": "127.0.0.1:20137",
+        "NOMAD_HOST_PORT_my_db": "20137",
+        "NOMAD_HOST_IP_my-db": "127.0.0.1",
+        "NOMAD_HOST_IP_my_db": "127.0.0.1",
+        "NOMAD_HOST_ADDR_my-db": "127.0.0.1:20137",
+        "NOMAD_HOST_ADDR_my_db": "127.0.0.1:20137",
+        "NOMAD_ALLOC_PORT_my-db": "5432",
+        "NOMAD_ALLOC_PORT_my_db": "5432",
+    }
+
+
+VARIABLES = {
+    "the node's names": (
+        {"A": "${node.unique.name} ${node.region} ${attr.kernel.name} ${meta.rack}"},
+        "box global linux r1",
+    ),
+    "unknown names stay": ({"A": "${nope} ${meta.nope} $PATH"}, "${nope} ${meta.nope} $PATH"),
+    "another variable, in any order": ({"A": "${B}/a", "B": "${NOMAD_TASK_DIR}"}, "/a/main/local/a"),
+    "a variable that extends the agent's": ({"A": "${PATH}", "PATH": "/opt:${PATH}"}, "/opt:/bin"),
+    "a cycle ends": ({"A": "a${B}", "B": "b${A}"}, "ab${A}"),
+    "the job may override": ({"A": "${NOMAD_DC}", "NOMAD_DC": "mine"}, "mine"),
+    "a label with its dash": ({"A": "${NOMAD_PORT_my-db}"}, "7"),
+    "optional meta that was not given is empty": ({"A": "[${NOMAD_META_extra}]"}, "[]"),
+}
+
+
+@pytest.mark.parametrize(("env", "expected"), VARIABLES.values(), ids=VARIABLES)
+def test_a_tasks_own_variables(env, expected):
+    job = {"parameterized": Parameterized(meta_optional=("extra",))}
+    assert scope(task(env=env), ports=(Port("my-db", 7),), job=job).environment["A"] == expected
+
+
+def test_config_is_filled_at_any_depth_and_leaves_a_shells_syntax_alone():
+    config = {"a": [{"b": '${ meta.rack } ${env["x.y"]}'}, 3], "c": "$${meta.rack} ${i} ${X:-1} $$"}
+    assert scope(task(env={"x.y": "z"})).fill_config(config) == {
+        "a": [{"b": "r1 z"}, 3],
+        "c": "${meta.rack} ${i} ${X:-1} $$",
+    }
+
+
+def test_the_fingerprint_prefers_settings_to_what_it_finds(tmp_path):
+    node = NodeSettings(cpu_total_compute=8000, memory_total_mb=512, disk_total_mb=99, reserved=Size(cpu=500))
+    found = machine.fingerprint(AgentSettings(name="box", dev=True), node, tmp_path, ["raw_exec"])
+    assert (found.name, found.capacity, found.address) == ("box", Size(8000, 512, 99), "127.0.0.1")
+    assert (found.attributes["cpu.usablecompute"], found.attributes["driver.raw_exec"]) == ("7500", "1")
+    with pytest.raises(Invalid, match=f"Use one of: .*{found.interface}"):
+        machine.fingerprint(AgentSettings(), NodeSettings(network_interface="absent0"), tmp_path, [])
+
+
+def test_a_machine_that_hides_its_speed_still_has_compute(tmp_path, monkeypatch):
+    monkeypatch.setattr("psutil.cpu_freq", lambda: None, raising=False)
+    found = machine.fingerprint(AgentSettings(), NodeSettings(), tmp_path, [])
+    assert found.capacity.cpu == found.cores * machine.FALLBACK_MHZ > 0
