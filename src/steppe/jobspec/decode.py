@@ -12,7 +12,7 @@ from steppe.jobspec.defaults import DEFAULT_UPDATE, POLICIES, laid_over, service
 from steppe.jobspec.drivers import read_config
 from steppe.jobspec.errors import InvalidJob, Report, inside, quoted
 from steppe.jobspec.validate.job import check_job
-from steppe.model.group import Group, Network, PortRequest
+from steppe.model.group import MAX_COUNT, Group, Network, PortRequest
 from steppe.model.job import Job, JobUi, Link, Parameterized, Periodic
 from steppe.model.placement import Affinity, Constraint, Spread, SpreadTarget
 from steppe.model.policy import DisconnectPolicy, RestartPolicy, ScalingPolicy
@@ -122,7 +122,7 @@ def _group(given: Given, job: Given, inherited: dict[str, Given | None], report:
         scaling.setdefault("minimum", given.setdefault("count", scaling.get("minimum", 1)))
         if "maximum" not in scaling:
             report.problem(where, "`scaling` has no `max`. Set it to the highest count that is allowed.")
-        given["scaling"] = ScalingPolicy(**{"maximum": schema.MAX_COUNT, **scaling})
+        given["scaling"] = ScalingPolicy(**{"maximum": MAX_COUNT, **scaling})
     _placement(given)
     if given.get("constraints"):
         given["constraints"] = tuple(rule for rule in given["constraints"] if not _is_implied(rule, given))

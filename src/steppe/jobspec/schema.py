@@ -16,12 +16,12 @@ from steppe.jobspec.values import (
     texts,
     whole,
 )
+from steppe.model.group import MAX_COUNT
 from steppe.model.job import MAX_PRIORITY, MIN_PRIORITY, JobType
 from steppe.model.placement import Operator
 from steppe.model.policy import HealthSource
 from steppe.model.service import OnUpdate
 
-MAX_COUNT = 2_000_000
 MAX_AMOUNT = 1_000_000_000  # of MHz or MB; MAX_COUNT times this is far inside 64 bits
 
 _number = whole(0, 2**31 - 1)

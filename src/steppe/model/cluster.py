@@ -42,6 +42,10 @@ class SchedulerSettings(Record, frozen=True):
     preempt_batch: bool = False
     broker_paused: bool = False
     reject_registration: bool = False
-    maintenance: Maintenance | None = None  # set while both switches are on for a stated reason
+    maintenance: Maintenance | None = None  # set by `operator maintenance`, until both switches are off again
     create_index: int = 0
     modify_index: int = 0
+
+    @property
+    def preempting(self) -> tuple[bool, ...]:
+        return (self.preempt_system, self.preempt_sysbatch, self.preempt_service, self.preempt_batch)

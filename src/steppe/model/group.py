@@ -15,6 +15,8 @@ from steppe.model.policy import (
 from steppe.model.service import Service
 from steppe.model.task import DEFAULT_RESTART, Task
 
+MAX_COUNT = 2_000_000
+
 
 class PortRequest(Record, frozen=True):
     label: str

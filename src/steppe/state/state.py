@@ -108,7 +108,7 @@ class State:
         before = self.jobs.get(key)
         self.jobs[key] = record
         self._touch_job(key)
-        if job.runs_on_every_node and not job.is_template and record.status != "dead" and not record.withdrawn:
+        if job.runs_on_every_node and not job.is_template and record.status != "dead":
             self.system_jobs[key] = None
         else:
             self.system_jobs.pop(key, None)

@@ -2,12 +2,12 @@
 
 from steppe.jobspec.cron import parse_cron, time_zone
 from steppe.jobspec.errors import Report, quoted
-from steppe.jobspec.schema import MAX_COUNT
 from steppe.jobspec.unsupported import refusals
 from steppe.jobspec.validate.group import check_group
 from steppe.jobspec.validate.names import repeated
 from steppe.jobspec.validate.placement import check_placement
 from steppe.model.errors import Invalid
+from steppe.model.group import MAX_COUNT
 from steppe.model.job import Job, Periodic
 
 _LONGEST_ID = 1000

@@ -1,0 +1,59 @@
+"""An entry in the making."""
+
+from collections.abc import Callable
+from random import Random
+
+from steppe.model.errors import Invalid
+from steppe.model.evaluation import Evaluation, Trigger
+from steppe.model.ids import new_id
+from steppe.model.job import MAX_PRIORITY, MIN_PRIORITY, Job, JobKey
+from steppe.state.changes import Change, CreateEvaluation
+from steppe.state.state import State
+
+
+class Draft:
+    """Collects changes. `state` does not show them until the draft is committed, and never if an operation raises.
+
+    An evaluation goes into the same entry as its cause, so that no crash can keep one and lose the other.
+    """
+
+    __slots__ = ("_evaluated", "_is_queued", "changes", "now_ns", "rng", "state")
+
+    def __init__(self, state: State, now_ns: int, rng: Random, is_queued: Callable[[JobKey], bool]) -> None:
+        self.state, self.now_ns, self.rng = state, now_ns, rng
+        self.changes: list[Change] = []
+        self._is_queued = is_queued
+        self._evaluated: set[JobKey] = set()
+
+    def add(self, change: Change) -> None:
+        self.changes.append(change)
+
+    def evaluate(
+        self, job: Job, trigger: Trigger, *, priority: int | None = None, node_id: str = "", deployment_id: str = ""
+    ) -> str:
+        """Ask for an evaluation of the job, and return its id."""
+        if priority is not None:
+            require_priority(priority)
+        evaluation = Evaluation(
+            new_id(self.rng),
+            job.id,
+            trigger,
+            job.namespace,
+            job.type,
+            priority or job.priority,
+            node_id=node_id,
+            deployment_id=deployment_id,
+        )
+        self._evaluated.add(job.key)
+        self.changes.append(CreateEvaluation(evaluation))
+        return evaluation.id
+
+    def see_to(self, job: Job, trigger: Trigger, *, node_id: str = "", deployment_id: str = "") -> None:
+        """Make sure that the job is evaluated after this entry. One that is already queued will do."""
+        if job.key not in self._evaluated and not self._is_queued(job.key):
+            self.evaluate(self.state.job(job.key) or job, trigger, node_id=node_id, deployment_id=deployment_id)
+
+
+def require_priority(priority: int) -> None:
+    if not MIN_PRIORITY <= priority <= MAX_PRIORITY:
+        raise Invalid(f"A priority must be from {MIN_PRIORITY} to {MAX_PRIORITY}, not {priority}.")

@@ -1,0 +1,93 @@
+"""The leader: the one writer of the state.
+
+`commit` turns a draft into an entry, applies it at once and hands it to `record`, whose owner makes it durable and
+reveals nothing of it before then. `step` does a bounded amount of whatever is due, so that its caller can answer
+requests and heartbeats in between.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from random import Random
+
+import msgspec
+
+from steppe.control.draft import Draft
+from steppe.control.scheduling import Guard, Scheduling
+from steppe.control.watchers.collector import Collector, Retention
+from steppe.control.watchers.deployments import DeploymentWatcher
+from steppe.control.watchers.drains import Drainer
+from steppe.control.watchers.heartbeats import HeartbeatRules, Heartbeats
+from steppe.control.watchers.periodic import Launcher
+from steppe.control.watchers.watcher import Watcher
+from steppe.state.apply.entry import apply
+from steppe.state.effects import Effects
+from steppe.state.entry import FORMAT_LEVEL, Entry, encode_entry
+from steppe.state.state import State
+
+
+class StateSpoiled(Exception):
+    """An entry was only partly applied. The state must be thrown away and rebuilt from the journal."""
+
+
+class Rules(msgspec.Struct, frozen=True):
+    heartbeats: HeartbeatRules = HeartbeatRules()
+    retention: Retention = Retention()
+
+
+class Leader:
+    def __init__(
+        self,
+        state: State,
+        rules: Rules,
+        *,
+        now_ns: int,
+        rng: Random,
+        record: Callable[[bytes, Effects], None],
+        guard: Guard = nullcontext,
+    ) -> None:
+        self.state, self.rng, self._record = state, rng, record
+        self.scheduling = Scheduling(state, self, now_ns, guard)
+        self.heartbeats = Heartbeats(state, rules.heartbeats, now_ns)
+        self.collector = Collector(state, rules.retention, now_ns)
+        # Deadlines wait until nodes have had time to say what happened while there was no leader.
+        nodes_back_ns = now_ns + rules.heartbeats.min_interval_ns + rules.heartbeats.grace_ns
+        self._watchers: tuple[Watcher, ...] = (
+            self.heartbeats,
+            DeploymentWatcher(state, nodes_back_ns),
+            Drainer(state),
+            Launcher(state),
+            self.collector,
+        )
+
+    def draft(self, now_ns: int) -> Draft:
+        return Draft(self.state, now_ns, self.rng, self.scheduling.broker.has_ready)
+
+    def commit(self, draft: Draft, actor: str) -> None:
+        if not draft.changes:
+            return
+        entry = Entry(FORMAT_LEVEL, self.state.index + 1, draft.now_ns, actor, tuple(draft.changes))
+        encoded = encode_entry(entry)  # first, so that an entry that cannot be stored changes nothing
+        try:
+            effects = apply(self.state, entry)
+            self.scheduling.follow(effects)
+            for watcher in self._watchers:
+                watcher.follow(effects)
+        except Exception as error:
+            raise StateSpoiled(f"entry {entry.index} could not be applied") from error
+        self._record(encoded, effects)
+
+    @property
+    def next_step_ns(self) -> int:
+        """When `step` next has something to do."""
+        return min(self.scheduling.next_step_ns, *[watcher.next_step_ns for watcher in self._watchers])
+
+    def step(self, now_ns: int) -> None:
+        for watcher in self._watchers:
+            for _ in range(watcher.entries_per_step):
+                if watcher.next_step_ns > now_ns:
+                    break
+                draft = self.draft(now_ns)
+                watcher.step(draft)
+                self.commit(draft, watcher.actor)
+        if self.scheduling.next_step_ns <= now_ns:
+            self.scheduling.step(now_ns)

@@ -1,0 +1,99 @@
+"""Namespaces, node pools and the scheduler's settings."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from steppe.control.draft import Draft
+from steppe.model.cluster import (
+    ALL_POOLS,
+    DEFAULT_NAMESPACE,
+    DEFAULT_POOL,
+    Maintenance,
+    Namespace,
+    NodePool,
+    SchedulerSettings,
+)
+from steppe.model.errors import Conflict, Invalid, NotFound, did_you_mean
+from steppe.state import changes
+from steppe.state.state import State
+
+
+def find_namespace(state: State, name: str) -> Namespace:
+    if name not in state.namespaces:
+        raise NotFound(f'Namespace not found: there is none called "{name}".{did_you_mean(name, state.namespaces)}')
+    return state.namespaces[name]
+
+
+def put_namespace(draft: Draft, namespace: Namespace) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9-]{1,128}", namespace.name):
+        raise Invalid(f'"{namespace.name}" cannot name a namespace. Use 1 to 128 letters, digits and dashes.')
+    draft.add(changes.PutNamespace(namespace))
+
+
+def delete_namespace(draft: Draft, name: str) -> None:
+    find_namespace(draft.state, name)
+    if name == DEFAULT_NAMESPACE:
+        raise Invalid("The default namespace is built in, and cannot be deleted.")
+    jobs = (key[1] for key, record in draft.state.jobs.items() if key[0] == name and record.status != "dead")
+    _require_unused(f'Namespace "{name}"', "jobs that have not ended", jobs, "Stop them first.")
+    draft.add(changes.DeleteNamespace(name))
+
+
+def find_pool(state: State, name: str) -> NodePool:
+    if name not in state.pools:
+        raise NotFound(f'node pool not found: there is none called "{name}".{did_you_mean(name, state.pools)}')
+    return state.pools[name]
+
+
+def require_pool_name(name: str, *, may_be_default: bool = False) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,128}", name):
+        raise Invalid(f'"{name}" cannot name a node pool. Use 1 to 128 letters, digits, dashes and underscores.')
+    if name == ALL_POOLS or (name == DEFAULT_POOL and not may_be_default):
+        raise Invalid(f'Node pool "{name}" is built in. Choose another name.')
+
+
+def put_pool(draft: Draft, pool: NodePool) -> None:
+    require_pool_name(pool.name)
+    draft.add(changes.PutNodePool(pool))
+
+
+def delete_pool(draft: Draft, name: str) -> None:
+    state = draft.state
+    find_pool(state, name)
+    if name in (ALL_POOLS, DEFAULT_POOL):
+        raise Invalid(f'Node pool "{name}" is built in, and cannot be deleted.')
+    nodes = (node.fingerprint.name for node in state.nodes.values() if node.fingerprint.pool == name)
+    _require_unused(f'Node pool "{name}"', "nodes", nodes, "Move or purge them first.")
+    jobs = (each.job.id for each in state.jobs.values() if each.job.node_pool == name and each.status != "dead")
+    _require_unused(f'Node pool "{name}"', "jobs that have not ended", jobs, "Stop them first.")
+    draft.add(changes.DeleteNodePool(name))
+
+
+def put_settings(draft: Draft, settings: SchedulerSettings) -> None:
+    """Maintenance lasts while either of its switches is on, however they are set."""
+    current = draft.state.settings
+    in_force = settings.broker_paused or settings.reject_registration
+    settings = replace(settings, maintenance=(settings.maintenance or current.maintenance) if in_force else None)
+    draft.add(changes.PutSettings(settings))
+    if current.broker_paused and not settings.broker_paused:
+        for deployment in draft.state.deployments.values():
+            if deployment.status == "running":  # the pause must not count against its progress deadline
+                draft.add(changes.SetDeploymentStatus(deployment.id, "running"))
+
+
+def set_paused(draft: Draft, paused: bool) -> None:
+    if paused != draft.state.settings.broker_paused:
+        put_settings(draft, replace(draft.state.settings, broker_paused=paused))
+
+
+def set_maintenance(draft: Draft, on: bool, who: str = "", reason: str = "") -> None:
+    notice = Maintenance(who or "An operator", reason or "no reason given", draft.now_ns) if on else None
+    put_settings(draft, replace(draft.state.settings, broker_paused=on, reject_registration=on, maintenance=notice))
+
+
+def _require_unused(subject: str, what: str, users: Iterable[str], remedy: str) -> None:
+    if names := sorted(users):
+        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        raise Conflict(f"{subject} has {what}: {', '.join(names[:5])}{more}. {remedy}")

@@ -1,0 +1,238 @@
+"""Registering, stopping and changing jobs."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from steppe.control.draft import Draft, require_priority
+from steppe.jobspec.changes import same_spec
+from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, did_you_mean
+from steppe.model.group import MAX_COUNT
+from steppe.model.ids import pack_ids
+from steppe.model.job import Job, JobKey, JobRecord, ScalingEvent, Source, Version, VersionTag
+from steppe.state import changes
+from steppe.state.state import State
+
+
+def find(state: State, key: JobKey) -> JobRecord:
+    record = state.jobs.get(key)
+    if record is None:
+        raise NotFound(f'job not found: there is no job "{key[1]}" in namespace "{key[0]}".')
+    return record
+
+
+def find_version(record: JobRecord, number: int) -> Version:
+    version = record.version(number)
+    if version is None:
+        kept = ", ".join(str(each.job.version) for each in record.versions)
+        raise NotFound(f'Version {number} of job "{record.job.id}" was not found. It has versions {kept}.')
+    return version
+
+
+def require_registration_open(state: State) -> None:
+    if state.settings.reject_registration:
+        notice = state.settings.maintenance
+        raise Forbidden(
+            "job registration, dispatch, and scale are disabled by the scheduler configuration. "
+            + (
+                f"{notice.who} began maintenance ({notice.reason}); `steppe operator maintenance off` ends it."
+                if notice
+                else "`steppe operator scheduler set-config -reject-job-registration=false` allows them again."
+            )
+        )
+
+
+def admit(state: State, job: Job) -> Job:
+    """The job as it would be registered, if the cluster and the job that it replaces allow that."""
+    if job.namespace not in state.namespaces:
+        raise Invalid(
+            f'Job "{job.id}" is in nonexistent namespace "{job.namespace}".'
+            f"{did_you_mean(job.namespace, state.namespaces)} `steppe namespace apply` creates one."
+        )
+    if job.node_pool not in state.pools:
+        raise Invalid(
+            f'Job "{job.id}" is in nonexistent node pool "{job.node_pool}".'
+            f"{did_you_mean(job.node_pool, state.pools)} `steppe node pool apply` creates one."
+        )
+    current = state.job(job.key)
+    if current is None:
+        return job
+    for what, before, after in (
+        ("its type", current.type, job.type),
+        ("whether it is periodic", current.periodic is None, job.periodic is None),
+        ("whether it is parameterized", current.parameterized is None, job.parameterized is None),
+    ):
+        if before != after:
+            raise Conflict(f'An update of job "{job.id}" cannot change {what}. Purge it first, or use another ID.')
+    if current.parent_id:
+        launched = {
+            name: getattr(current, name) for name in ("parent_id", "dispatched", "payload", "idempotency_token")
+        }
+        return replace(job, **launched)
+    return job
+
+
+def register(
+    draft: Draft,
+    job: Job,
+    source: Source | None = None,
+    *,
+    expected_index: int | None = None,
+    eval_priority: int | None = None,
+    preserve_counts: bool = False,
+    preserve_resources: bool = False,
+) -> str:
+    """Returns the evaluation's id, as do the other operations here; it is empty for a job that only launches others."""
+    require_registration_open(draft.state)
+    job, current = admit(draft.state, job), draft.state.job(job.key)
+    if expected_index is not None:
+        _require_index(current, expected_index)
+    if current and (preserve_counts or preserve_resources):
+        job = _preserved(current, job, preserve_counts, preserve_resources)
+    if current is None or not same_spec(current, job):
+        draft.add(changes.RegisterJob(job, source))
+    return _evaluate_unless_template(draft, job, eval_priority)
+
+
+def stop(
+    draft: Draft, key: JobKey, *, purge: bool = False, eval_priority: int | None = None, no_shutdown_delay: bool = False
+) -> str:
+    """Stopping a job that does not exist is no error, and stops whatever a purged one has left running."""
+    state = draft.state
+    job = state.job(key)
+    running = [each for each in state.allocations_of(key) if not each.ended] if no_shutdown_delay or not job else []
+    if job and purge:
+        draft.add(changes.PurgeJob(key))
+    elif job and not job.stop:
+        draft.add(changes.ReviseJob(key, job.version, stop=True))
+    if no_shutdown_delay and running:
+        draft.add(changes.MarkAllocations(pack_ids([each.id for each in running]), no_shutdown_delay=True))
+    job = job or (running[0].job if running else None)
+    return draft.evaluate(job, "job-deregister", priority=eval_priority) if job and not job.is_template else ""
+
+
+def evaluate(draft: Draft, key: JobKey, *, force_reschedule: bool = False) -> str:
+    job = find(draft.state, key).job
+    if job.is_template:
+        remedy = "job periodic force" if job.periodic else "job dispatch"
+        raise Invalid(f'Job "{job.id}" only launches other jobs, so it cannot be evaluated. Use `steppe {remedy}`.')
+    if force_reschedule:
+        allocations = draft.state.allocations_of(key)
+        if failed := [each.id for each in allocations if each.client_status == "failed" and not each.next_id]:
+            draft.add(changes.MarkAllocations(pack_ids(failed), force_reschedule=True))
+    return draft.evaluate(job, "job-register")
+
+
+def revert(draft: Draft, key: JobKey, number: int, *, expected_version: int | None = None) -> str:
+    require_registration_open(draft.state)
+    record = find(draft.state, key)
+    current = record.job.version
+    if expected_version is not None and expected_version != current:
+        raise Conflict(f"Current job has version {current}; enforcing version {expected_version}. Look at it again.")
+    if number == current:
+        raise Invalid(f"Version {number} is the current one, so there is nothing to revert. Name an earlier version.")
+    job = admit(draft.state, find_version(record, number).job)
+    draft.add(changes.ReviseJob(key, number, stop=job.stop))
+    return _evaluate_unless_template(draft, job, None)
+
+
+def scale(
+    draft: Draft,
+    key: JobKey,
+    group_name: str,
+    count: int | None,
+    *,
+    message: str = "",
+    error: bool = False,
+    meta: dict[str, Any] | None = None,
+    expected_index: int | None = None,
+) -> str:
+    """With no count, only the message is recorded."""
+    require_registration_open(draft.state)
+    job = find(draft.state, key).job
+    group = job.group(group_name)
+    if group is None:
+        names = [each.name for each in job.groups]
+        raise Invalid(f'Job "{job.id}" has no group "{group_name}". It has: {", ".join(names)}.')
+    if expected_index is not None:
+        _require_index(job, expected_index)
+    eval_id = ""
+    if count is not None:
+        if error:
+            raise Invalid("A scaling event cannot both report an error and set a count. Send them apart.")
+        low, high = (group.scaling.minimum, group.scaling.maximum) if group.scaling else (0, MAX_COUNT)
+        high = min(high, 1) if job.runs_on_every_node else high
+        if not low <= count <= high:
+            raise Invalid(f'The count of group "{group_name}" must be from {low} to {high}, not {count}.')
+        deployment = draft.state.latest_deployment(key)
+        if deployment and deployment.active and deployment.rolls_out(job):
+            raise Conflict(
+                f"job scaling blocked due to active deployment {deployment.id[:8]}. "
+                "Wait for it to end, or end it with `steppe deployment fail`."
+            )
+        if count != group.count:
+            draft.add(changes.ReviseJob(key, job.version, job.stop, {group_name: count}))
+        eval_id = "" if job.is_template else draft.evaluate(job, "job-scaling")
+    draft.add(
+        changes.RecordScaling(key, ScalingEvent(group_name, group.count, count, message, error, meta or {}, eval_id))
+    )
+    return eval_id
+
+
+def tag(draft: Draft, key: JobKey, name: str, description: str, number: int | None) -> VersionTag:
+    record = find(draft.state, key)
+    version = record.versions[0] if number is None else find_version(record, number)
+    for other in record.versions:
+        if other.tag and other.tag.name == name and other is not version:
+            raise Conflict(f'Tag "{name}" is already on version {other.job.version}. Unset it there first.')
+    label = VersionTag(name, description, draft.now_ns)
+    draft.add(changes.TagVersion(key, version.job.version, label))
+    return label
+
+
+def untag(draft: Draft, key: JobKey, name: str) -> None:
+    draft.add(changes.TagVersion(key, tagged(find(draft.state, key), name).job.version))
+
+
+def tagged(record: JobRecord, name: str) -> Version:
+    tags = {each.tag.name: each for each in record.versions if each.tag}
+    if name not in tags:
+        raise NotFound(f'No version of job "{record.job.id}" has the tag "{name}".{did_you_mean(name, tags)}')
+    return tags[name]
+
+
+def mark_stable(draft: Draft, key: JobKey, number: int, stable: bool) -> None:
+    find_version(find(draft.state, key), number)
+    draft.add(changes.MarkStable(key, number, stable))
+
+
+def _evaluate_unless_template(draft: Draft, job: Job, priority: int | None) -> str:
+    if not job.is_template:
+        return draft.evaluate(job, "job-register", priority=priority)
+    if priority is not None:
+        require_priority(priority)
+    return ""
+
+
+def _require_index(current: Job | None, expected: int) -> None:
+    if expected == (current.modify_index if current else 0):
+        return
+    # Nomad's CLI recognises the words up to the colon.
+    if current is None:
+        problem = "job does not exist"
+    elif expected == 0:
+        problem = "job already exists"
+    else:
+        problem = f"job exists with conflicting job modify index: {current.modify_index}"
+    raise Conflict(f"Enforcing job modify index {expected}: {problem}. Plan it again to see what has changed.")
+
+
+def _preserved(current: Job, job: Job, counts: bool, resources: bool) -> Job:
+    groups = []
+    for group in job.groups:
+        if old := current.group(group.name):
+            kept = {task.name: task.resources for task in old.tasks} if resources else {}
+            tasks = tuple(replace(task, resources=kept.get(task.name, task.resources)) for task in group.tasks)
+            group = replace(group, tasks=tasks, count=old.count if counts else group.count)
+        groups.append(group)
+    return replace(job, groups=tuple(groups))

@@ -1,0 +1,138 @@
+"""Nodes coming and going, and an operator's say in what they run."""
+
+import hashlib
+import hmac
+import re
+
+from msgspec.structs import replace
+
+from steppe.control.draft import Draft
+from steppe.control.operations.cluster import require_pool_name
+from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound
+from steppe.model.ids import pack_ids
+from steppe.model.job import Job
+from steppe.model.node import Drain, Fingerprint, Node
+from steppe.state import changes
+from steppe.state.state import State
+
+UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+MAX_AMOUNT = 1 << 48
+
+
+def find(state: State, node_id: str) -> Node:
+    node = state.nodes.get(node_id)
+    if node is None:
+        raise NotFound(f'node not found: there is no node "{node_id}". `steppe node status` lists them.')
+    return node
+
+
+def join(draft: Draft, node_id: str, secret: str, fingerprint: Fingerprint) -> None:
+    """A node has connected. If nothing about it is new, nothing is written."""
+    _check(node_id, fingerprint)
+    digest = hashlib.sha256(secret.encode()).digest()
+    known = draft.state.nodes.get(node_id)
+    if known and not hmac.compare_digest(known.secret_digest, digest):
+        raise Forbidden(
+            f'Node ID {node_id} belongs to "{known.fingerprint.name}", which has another secret. '
+            "Give this agent an empty data folder, or purge that node."
+        )
+    if known is None or known.fingerprint != fingerprint:
+        draft.add(changes.RegisterNode(node_id, fingerprint, digest))
+    if known and known.status != "ready":
+        draft.add(changes.SetNodeStatus(node_id, "ready"))
+    if draft.changes:
+        _see_to_system_jobs(draft, node_id)
+
+
+def miss_heartbeat(draft: Draft, node: Node) -> None:
+    waits = node.status == "ready" and patience_ns(draft.state, node) > 0
+    draft.add(changes.SetNodeStatus(node.id, "disconnected" if waits else "down"))
+    for job in _jobs_on(draft.state, node.id):
+        draft.see_to(job, "node-update", node_id=node.id)
+
+
+def patience_ns(state: State, node: Node) -> int:
+    """The longest that any of its allocations will wait for it to come back."""
+    policies = (each.group.disconnect for each in state.allocations_holding(node.id) if each.live)
+    return max((policy.lost_after_ns for policy in policies if policy), default=0)
+
+
+def set_eligibility(draft: Draft, node_id: str, eligible: bool) -> None:
+    node = find(draft.state, node_id)
+    if eligible and node.draining:
+        raise Conflict("A node cannot be made eligible while it drains. End that with `steppe node drain -disable`.")
+    if eligible != node.eligible:
+        draft.add(changes.SetEligibility(node_id, eligible))
+        _see_to_system_jobs(draft, node_id)
+
+
+def start_drain(draft: Draft, node_id: str, deadline_ns: int, ignore_system_jobs: bool, meta: dict[str, str]) -> None:
+    """A deadline of 0 is none, and a negative one is now. Starting again changes the drain that is under way."""
+    node, now_ns = find(draft.state, node_id), draft.now_ns
+    earlier = node.drain if node.drain and node.draining else Drain(start_time_ns=now_ns)
+    force_at_ns = now_ns + min(max(deadline_ns, 0), 1 << 61) if deadline_ns else 0
+    drain = Drain("draining", deadline_ns, force_at_ns, ignore_system_jobs, meta or earlier.meta, earlier.start_time_ns)
+    draft.add(changes.SetDrain(node_id, replace(drain, update_time_ns=now_ns)))
+    if node.eligible:
+        _see_to_system_jobs(draft, node_id)
+
+
+def cancel_drain(draft: Draft, node_id: str, mark_eligible: bool, meta: dict[str, str]) -> None:
+    node = find(draft.state, node_id)
+    if node.drain and node.draining:
+        ended = replace(node.drain, status="canceled", meta=meta or node.drain.meta, update_time_ns=draft.now_ns)
+        draft.add(changes.SetDrain(node_id, ended))
+    if mark_eligible and not node.eligible:
+        draft.add(changes.SetEligibility(node_id, True))
+        _see_to_system_jobs(draft, node_id)
+
+
+def set_meta(draft: Draft, node_id: str, meta: dict[str, str | None]) -> None:
+    """None removes a key."""
+    find(draft.state, node_id)
+    if not meta:
+        raise Invalid("There is nothing to apply. Give Meta at least one key.")
+    for key in meta:
+        if not re.fullmatch(r"[^\W\d][\w-]*(\.[\w-]+)*", key):
+            raise Invalid(
+                f'"{key}" cannot be a metadata key. Use letters, digits, "_" and "-", with dots between parts.'
+            )
+    draft.add(changes.SetNodeMeta(node_id, meta))
+    _see_to_system_jobs(draft, node_id)
+
+
+def evaluate(draft: Draft, node_id: str) -> list[str]:
+    """Evaluate every job that runs on the node or should. Returns the evaluations' ids."""
+    state = draft.state
+    find(state, node_id)
+    jobs = {job.key: job for job in _jobs_on(state, node_id)} | {key: state.jobs[key].job for key in state.system_jobs}
+    return [draft.evaluate(job, "node-update", node_id=node_id) for job in jobs.values()]
+
+
+def purge(draft: Draft, node_id: str) -> list[str]:
+    """Forget the node, and replace its work. If its agent still runs, it joins again as a new node."""
+    eval_ids = evaluate(draft, node_id)
+    draft.add(changes.RemoveNodes(pack_ids([node_id])))
+    return eval_ids
+
+
+def _jobs_on(state: State, node_id: str) -> list[Job]:
+    jobs = {each.job.key: each.job for each in state.allocations_holding(node_id)}
+    return [state.job(key) or job for key, job in jobs.items()]
+
+
+def _see_to_system_jobs(draft: Draft, node_id: str) -> None:
+    for key in draft.state.system_jobs:
+        draft.see_to(draft.state.jobs[key].job, "node-update", node_id=node_id)
+
+
+def _check(node_id: str, machine: Fingerprint) -> None:
+    if not UUID.fullmatch(node_id):
+        raise Invalid(f'A node ID must be a lower-case UUID, not "{node_id}".')
+    require_pool_name(machine.pool, may_be_default=True)
+    for name in ("cpu", "memory_mb", "disk_mb"):
+        capacity, reserved = getattr(machine.capacity, name), getattr(machine.reserved, name)
+        if not 0 <= reserved <= capacity <= MAX_AMOUNT:
+            raise Invalid(f"The node has {capacity} of {name} and reserves {reserved}. Reserve no more than it has.")
+    if not 0 < machine.min_dynamic_port <= machine.max_dynamic_port <= 65535:
+        raise Invalid("The node's dynamic ports must run upwards, from 1 to 65535 at the widest.")

@@ -1,0 +1,264 @@
+"""Rounds of scheduling. Evaluations record demand, and one placer serves it.
+
+Were each evaluation to place its own work, a newcomer could take room from under a job that has waited for hours, and
+freed room would start a race. So an evaluation only reconciles its job. What the job wants then takes its turn among
+all that is wanted, new or waiting, and the evaluation is settled in the same entry as whatever that turn placed.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
+
+import msgspec
+
+from steppe.control import settling
+from steppe.control.agenda import NEVER
+from steppe.control.applier import PlanRefused, check_plan
+from steppe.control.broker import DELIVERY_LIMIT, JOB_TYPES, Broker
+from steppe.control.draft import Draft
+from steppe.model.evaluation import Evaluation
+from steppe.model.ids import pack_ids
+from steppe.model.job import Job, JobKey, JobType
+from steppe.scheduler.nodedb.database import NodeDatabase
+from steppe.scheduler.place.attempt import Attempt, attempt
+from steppe.scheduler.place.waiting import WaitingRoom, turn_of
+from steppe.scheduler.plan import build_plan
+from steppe.scheduler.reconcile.job import reconcile
+from steppe.scheduler.reconcile.outcome import Outcome
+from steppe.state.changes import CancelEvaluations, CreateEvaluation, SettleEvaluation
+from steppe.state.effects import Effects
+from steppe.state.state import State
+
+log = logging.getLogger(__name__)
+
+# What each scheduler may do in one round, before the server turns to requests and heartbeats again.
+EVALUATIONS_PER_ROUND = 32
+ALLOCATIONS_PER_ROUND = 4000
+COST_OF_A_TURN = 40  # in allocations
+
+Guard = Callable[[], AbstractContextManager[object]]
+
+
+class TooCostly(Exception):
+    """Raised into the scheduler by a guard, when one job has had more than its share of time."""
+
+
+class Writer(Protocol):
+    def draft(self, now_ns: int) -> Draft: ...
+
+    def commit(self, draft: Draft, actor: str) -> None: ...
+
+
+class _Demand(msgspec.Struct, gc=False):
+    eval_id: str  # in flight, or blocked
+    resubmitted: bool = False
+    outcome: Outcome | None = None  # what is left to do; None until the job has been reconciled
+    job: Job | None = None
+    as_of: int = 0  # the job's scope, when `outcome` was last known to be right
+
+
+class Scheduling:
+    def __init__(self, state: State, writer: Writer, now_ns: int, guard: Guard = nullcontext) -> None:
+        self.broker = Broker()
+        self.counters: Counter[str] = Counter()
+        self.schedulers = 1
+        self.job_types: Collection[JobType] = JOB_TYPES
+        self._state, self._writer, self._guard = state, writer, guard
+        self._demands: dict[JobKey, _Demand] = {}
+        for evaluation in state.evaluations.values():
+            if evaluation.open:
+                self.broker.put(evaluation, now_ns)
+        self.rebuild()
+
+    def configure(self, schedulers: int, job_types: Collection[JobType]) -> None:
+        self.schedulers = schedulers
+        if set(job_types) != set(self.job_types):
+            self.job_types = job_types
+            self.rebuild()
+
+    def rebuild(self) -> None:
+        """Trust nothing that was derived from the state. Every waiting job is reconciled again when its turn comes."""
+        self.nodes = NodeDatabase(self._state)
+        self._waiting = WaitingRoom(self.nodes.table)
+        for evaluation in self.broker.open.values():
+            if evaluation.status == "blocked" and evaluation.job_key not in self._demands:
+                self._demands[evaluation.job_key] = _Demand(evaluation.id)
+        for key, demand in self._demands.items():
+            demand.outcome = None
+            self._line_up(key, demand)
+
+    def follow(self, effects: Effects) -> None:
+        if effects.node_scopes:
+            self.nodes.follow(effects)
+            self._wake(effects)
+        for before, after in effects.evaluations:
+            if after:
+                self.broker.put(after, effects.time_ns)
+                reordered = before and (before.priority, before.forced) != (after.priority, after.forced)
+                if reordered and (demand := self._demands.get(after.job_key)):
+                    self._line_up(after.job_key, demand)
+            elif before and before.open:
+                self.broker.remove(before)
+                self._withdraw(before)
+        for old, new in effects.settings:
+            if old and new and old.preempting != new.preempting:
+                self.rebuild()
+
+    @property
+    def next_step_ns(self) -> int:
+        """When there will be work for `step`: 0 if there is now."""
+        if self._state.settings.broker_paused or not self.schedulers:
+            return NEVER
+        return 0 if self._waiting.has_work or self.broker.peek(self.job_types) else self.broker.next_due_ns
+
+    def step(self, now_ns: int) -> None:
+        self.broker.advance(now_ns)
+        for _ in range(self.schedulers * EVALUATIONS_PER_ROUND):
+            key = self.broker.peek(self.job_types)
+            if key is None:
+                break
+            self._start(key, now_ns)
+        budget = self.schedulers * ALLOCATIONS_PER_ROUND
+        while budget > 0 and (key := self._waiting.take_next()):
+            budget -= COST_OF_A_TURN + self._serve(key, now_ns)
+
+    def _start(self, key: JobKey, now_ns: int) -> None:
+        delivery = self.broker.take(key)
+        evaluation = delivery.evaluation
+        resubmitted = any(each.trigger == "job-register" for each in (evaluation, *delivery.surplus))
+        if delivery.surplus:
+            draft = self._writer.draft(now_ns)
+            ids = pack_ids([each.id for each in delivery.surplus])
+            draft.add(CancelEvaluations(ids, "another evaluation of the same job does its work", evaluation.id))
+            self._writer.commit(draft, "scheduler")
+            self.counters["evaluations_cancelled"] += len(delivery.surplus)
+        demand = self._demands[key] = _Demand(evaluation.id, resubmitted)
+        job = self._state.job(key)
+        if job is None or job.stop:
+            self._waiting.withdraw(key)
+            self._serve(key, now_ns)  # it wants no room, so it need not wait for a turn
+        else:
+            self._line_up(key, demand)
+
+    def _line_up(self, key: JobKey, demand: _Demand) -> None:
+        evaluation = self._state.evaluations.get(demand.eval_id)
+        if evaluation and evaluation.job_type in self.job_types:
+            self._waiting.add(key, turn_of(settling.in_line(self._state, evaluation, demand.resubmitted)))
+
+    def _serve(self, key: JobKey, now_ns: int) -> int:
+        """Give the job its turn, and return how many allocations it placed."""
+        state, demand = self._state, self._demands[key]
+        evaluation = settling.in_line(state, state.evaluations[demand.eval_id], demand.resubmitted)
+        if evaluation.status == "blocked" and self.broker.has_ready(key):
+            self._start(key, now_ns)
+            return 0
+        draft = self._writer.draft(now_ns)
+        try:
+            with self._guard():
+                outcome, tried = self._work_out(draft, demand, evaluation)
+        except Exception as error:
+            self._recover(key, evaluation, error, now_ns)
+            return 0
+
+        blocked_id = "" if tried.cut_short else settling.settle(draft, evaluation, tried, outcome.deployment_id)
+        for victim in tried.evicted:
+            draft.see_to(victim.job, "preemption")
+        del self._demands[key]
+        self._writer.commit(draft, "scheduler")
+        self.counters["allocations_placed"] += tried.placed
+        if tried.left:
+            rest = Outcome(wants=tried.left, deployment_id=outcome.deployment_id)
+            as_of = state.job_scope(key).modify_index
+            self._demands[key] = _Demand(blocked_id or evaluation.id, demand.resubmitted, rest, state.job(key), as_of)
+            if tried.cut_short:
+                self._waiting.add(key, turn_of(evaluation))
+            else:
+                self._waiting.park(key, turn_of(state.evaluations[blocked_id]), tried.misses)
+        return tried.placed
+
+    def _work_out(self, draft: Draft, demand: _Demand, evaluation: Evaluation) -> tuple[Outcome, Attempt]:
+        """Add the job's plan to the draft. This changes no state, so a failure here harms nothing else."""
+        state, key = self._state, evaluation.job_key
+        job, outcome = state.job(key), demand.outcome
+        if outcome is None or not self._still_holds(key, demand, outcome):
+            outcome = reconcile(
+                state, key, job, self.nodes, priority=evaluation.priority, now_ns=draft.now_ns, rng=draft.rng
+            )
+            if evaluation.status == "blocked" and not outcome.unknown:
+                outcome.revisits.clear()  # a follow-up that is missing was deleted, and must stay so
+        tried = Attempt()
+        if outcome.wants:
+            limit = NEVER if job and job.all_at_once else ALLOCATIONS_PER_ROUND
+            stopping = [allocation for allocation, _ in outcome.stops]
+            tried = attempt(
+                self.nodes, outcome.wants, stopping, limit=limit, rng=draft.rng, known_miss=self._waiting.known_miss
+            )
+        plan, delayed = build_plan(evaluation, outcome, tried, draft.rng)
+        draft.changes += outcome.deployment_changes
+        if plan:
+            check_plan(state, plan)
+            draft.changes += (plan, *map(CreateEvaluation, delayed))
+        return outcome, tried
+
+    def _still_holds(self, key: JobKey, demand: _Demand, outcome: Outcome) -> bool:
+        """Slots that were never filled stay wanted whatever the job's other allocations do; anything else may not."""
+        if self._state.job_scope(key).modify_index == demand.as_of:
+            return True
+        unchanged = self._state.job(key) is demand.job and not self.broker.has_ready(key)
+        return unchanged and not any(want.seats for want in outcome.wants)
+
+    def _recover(self, key: JobKey, evaluation: Evaluation, error: Exception, now_ns: int) -> None:
+        if isinstance(error, PlanRefused):
+            self.counters["plans_refused"] += 1
+            cause = f"the plan was refused: {error}"
+        elif isinstance(error, TooCostly):
+            cause = str(error)
+        else:
+            cause = f"the scheduler failed with {type(error).__name__}: {error}"
+        unforeseen = None if isinstance(error, PlanRefused | TooCostly) else error
+        log.error("Evaluation %s of job %r: %s", evaluation.id, evaluation.job_id, cause, exc_info=unforeseen)
+
+        draft = self._writer.draft(now_ns)
+        del self._demands[key]
+        job = self._state.job(key)
+        if isinstance(error, TooCostly):
+            settling.give_up(draft, evaluation, cause)
+        elif evaluation.status == "blocked" and job:
+            draft.add(SettleEvaluation(evaluation.id, "failed", cause, next_id=draft.evaluate(job, "failed-follow-up")))
+        elif self.broker.nack(evaluation, now_ns):
+            draft.add(SettleEvaluation(evaluation.id, "pending", f"{cause}; it will be tried again"))
+        else:
+            settling.give_up(draft, evaluation, f"{cause}; given up after {DELIVERY_LIMIT} tries")
+        self.counters["evaluation_errors"] += 1
+        self._writer.commit(draft, "scheduler")
+        self.rebuild()
+
+    def _withdraw(self, deleted: Evaluation) -> None:
+        """If it was in flight, what is left of its plan goes with it. A blocked one that remains carries on."""
+        key = deleted.job_key
+        demand = self._demands.get(key)
+        if demand and demand.eval_id in self._state.evaluations:
+            demand.outcome = None
+        elif demand:
+            del self._demands[key]
+            self._waiting.withdraw(key)
+        if key not in self._demands and (blocked := self._state.blocked_evaluation(key)):
+            self._demands[key] = _Demand(blocked.id)
+            self._line_up(key, self._demands[key])
+
+    def _wake(self, effects: Effects) -> None:
+        if not self._demands:
+            return
+        for _, node in effects.nodes:
+            if node:
+                self._waiting.room_freed(node.id)
+        preempting = any(self._state.settings.preempting)
+        for before, after in effects.allocations:
+            if before is None or before.ended:
+                continue
+            if after is None or after.ended:
+                self._waiting.room_freed(before.node_id)
+            elif preempting and (after.live != before.live or after.job.priority < before.job.priority):
+                self._waiting.room_freed(before.node_id)  # for work that may preempt, this is as good as room

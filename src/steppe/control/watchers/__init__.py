@@ -1,0 +1,1 @@
+"""What the leader does unasked, as the state changes and as time passes."""

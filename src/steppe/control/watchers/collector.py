@@ -1,0 +1,142 @@
+"""Garbage collection. It never removes what a later evaluation depends on, such as proof that batch work is done."""
+
+import msgspec
+
+from steppe.control.agenda import NEVER
+from steppe.control.draft import Draft
+from steppe.model.allocation import Allocation
+from steppe.model.base import HOUR, MINUTE
+from steppe.model.ids import pack_ids
+from steppe.model.job import Job, JobKey, JobRecord
+from steppe.scheduler.reconcile.standing import finished
+from steppe.state.changes import Collect, RemoveNodes
+from steppe.state.effects import Effects
+from steppe.state.state import State
+
+OBJECTS_PER_ENTRY = 5000
+
+
+class Retention(msgspec.Struct, frozen=True):
+    """How long each kind of thing is kept after it has ended. An allocation is kept as long as an evaluation."""
+
+    interval_ns: int = 5 * MINUTE
+    job_ns: int = 4 * HOUR
+    evaluation_ns: int = HOUR
+    batch_evaluation_ns: int = 24 * HOUR
+    deployment_ns: int = HOUR
+    node_ns: int = 24 * HOUR
+
+
+KEEP_NOTHING = Retention(0, 0, 0, 0, 0, 0)
+
+
+class _Garbage(msgspec.Struct):
+    jobs: list[JobKey] = []
+    allocations: list[str] = []
+    evaluations: list[str] = []
+    deployments: list[str] = []
+
+
+class Collector:
+    """Sweeps the jobs a few at a time. It rests while the broker is paused, so that an incident keeps its evidence."""
+
+    actor = "gc"
+    entries_per_step = 1
+
+    def __init__(self, state: State, retention: Retention, now_ns: int) -> None:
+        self._state, self._usual = state, retention
+        self._retention = retention  # of the sweep under way
+        self._unswept: list[JobKey] | None = None
+        self._next_sweep_ns = now_ns + retention.interval_ns
+
+    @property
+    def sweeping(self) -> bool:
+        return self._unswept is not None and not self._state.settings.broker_paused
+
+    def force(self) -> None:
+        """Start a sweep that removes all that has ended, however lately."""
+        self._retention, self._unswept = KEEP_NOTHING, list(self._state.job_scopes)
+
+    def follow(self, effects: Effects) -> None:
+        """A sweep reads the state as it then is, so there is nothing to note."""
+
+    @property
+    def next_step_ns(self) -> int:
+        if self._state.settings.broker_paused:
+            return NEVER
+        return self._next_sweep_ns if self._unswept is None else 0
+
+    def step(self, draft: Draft) -> None:
+        state, now_ns = self._state, draft.now_ns
+        if self._unswept is None:
+            self._retention, self._unswept = self._usual, list(state.job_scopes)
+        garbage, seen = _Garbage(), 0
+        while self._unswept and seen < OBJECTS_PER_ENTRY:
+            key = self._unswept.pop()
+            scope = state.job_scope(key)
+            seen += 1 + len(scope.allocations) + len(scope.evaluations)
+            self._sweep(key, now_ns, garbage)
+        ids = [pack_ids(each) for each in (garbage.allocations, garbage.evaluations, garbage.deployments)]
+        if garbage.jobs or any(ids):
+            draft.add(Collect(tuple(garbage.jobs), *ids))
+        if not self._unswept:
+            self._unswept, self._next_sweep_ns = None, now_ns + self._usual.interval_ns
+            down = (node for node in state.nodes.values() if node.status == "down")
+            old = (node.id for node in down if now_ns - node.status_time_ns >= self._retention.node_ns)
+            if gone := [node_id for node_id in old if not state.node_scope(node_id).holding]:
+                draft.add(RemoveNodes(pack_ids(gone)))
+
+    def _sweep(self, key: JobKey, now_ns: int, garbage: _Garbage) -> None:
+        state, retention = self._state, self._retention
+        record, scope = state.jobs.get(key), state.job_scope(key)
+        allocations, deployments = state.allocations_of(key), state.deployments_of(key)
+        if record and self._is_over(record, now_ns) and all(each.ended for each in allocations):
+            garbage.jobs.append(key)
+            garbage.allocations += scope.allocations
+            garbage.evaluations += scope.evaluations
+            garbage.deployments += scope.deployments
+            return
+
+        job = record.job if record else None
+        keep_ns = retention.batch_evaluation_ns if job and job.runs_to_completion else retention.evaluation_ns
+        referred_to: set[str] = set()
+        for each in allocations:
+            if each.ended and now_ns - each.modify_time_ns >= keep_ns and not (job and _decides_its_slot(job, each)):
+                garbage.allocations.append(each.id)
+            else:
+                referred_to.update((each.eval_id, each.deployment_id))
+        garbage.evaluations += (
+            each.id
+            for each in state.evaluations_of(key)
+            if not each.open and now_ns - each.modify_time_ns >= keep_ns and each.id not in referred_to
+        )
+        garbage.deployments += (
+            each.id
+            for each in deployments
+            if not each.active
+            and now_ns - each.modify_time_ns >= retention.deployment_ns
+            and each.id not in referred_to
+            and not (job and each.rolls_out(job))  # without a failed one, the rollout would start again
+        )
+
+    def _is_over(self, record: JobRecord, now_ns: int) -> bool:
+        job, scope = record.job, self._state.job_scope(record.job.key)
+        return (
+            record.status == "dead"
+            and (job.stop or job.runs_to_completion)
+            and now_ns - record.modify_time_ns >= self._retention.job_ns
+            and not scope.open_evaluations
+            and not any(version.tag for version in record.versions)
+        )
+
+
+def _decides_its_slot(job: Job, allocation: Allocation) -> bool:
+    """Whether its slot would be filled again, or sooner, if it were gone."""
+    if job.stop or allocation.job.create_index != job.create_index:
+        return False
+    if finished(job, allocation):
+        return True
+    group = job.group(allocation.group_name)
+    failed = allocation.client_status == "failed" and allocation.desired_status == "run" and not allocation.next_id
+    abandoned_canary = allocation.canary and not allocation.job.is_version(job)
+    return failed and not abandoned_canary and group is not None and allocation.slot < group.count

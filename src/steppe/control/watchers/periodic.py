@@ -1,0 +1,50 @@
+"""Launches periodic jobs. Of the times that passed while there was no leader, one is made up for."""
+
+from steppe.control.agenda import Agenda
+from steppe.control.draft import Draft
+from steppe.control.operations import launch
+from steppe.jobspec.cron import next_launch_ns
+from steppe.model.job import JobKey, JobRecord
+from steppe.state.changes import PassLaunchTime
+from steppe.state.effects import Effects
+from steppe.state.state import State
+
+
+class Launcher:
+    actor = "periodic"
+    entries_per_step = 64
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._agenda: Agenda[JobKey] = Agenda()
+        for record in state.jobs.values():
+            if record.job.periodic:
+                self._plan(record)
+
+    def follow(self, effects: Effects) -> None:
+        for before, after in effects.jobs:
+            if after and after.versions[0].job.periodic:
+                self._plan(after)
+            elif before and after is None:
+                self._agenda.discard(before.job.key)
+
+    @property
+    def next_step_ns(self) -> int:
+        return self._agenda.next_ns
+
+    def step(self, draft: Draft) -> None:
+        if due := self._agenda.take_due(draft.now_ns):
+            key, time_ns = due
+            job = self._state.jobs[key].job
+            if not (job.periodic and job.periodic.prohibit_overlap and launch.has_active_child(self._state, job)):
+                launch.launch_periodic(draft, job, time_ns)
+            draft.add(PassLaunchTime(key, draft.now_ns))
+
+    def _plan(self, record: JobRecord) -> None:
+        job, time_ns = record.job, None
+        if job.periodic and job.periodic.enabled and not job.stop and not (job.parameterized and not job.dispatched):
+            time_ns = next_launch_ns(job.periodic, max(record.last_launch_ns, job.submit_time_ns))
+        if time_ns is None:
+            self._agenda.discard(job.key)
+        else:
+            self._agenda.set(job.key, time_ns)

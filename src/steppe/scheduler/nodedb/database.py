@@ -1,0 +1,121 @@
+"""Where an ask fits, how many times, and if nowhere, why."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from steppe.model.evaluation import Exhausted, Full, PortTaken, Rejection, Shortfall
+from steppe.model.node import Node
+from steppe.scheduler import devices
+from steppe.scheduler.ask import Ask, Site
+from steppe.scheduler.nodedb.columns import Ints, Mask, Recent, Rows
+from steppe.scheduler.nodedb.table import NodeTable
+from steppe.scheduler.nodedb.view import View
+from steppe.state.effects import Effects
+from steppe.state.room import Load
+from steppe.state.state import State
+
+NO_ROWS: Rows = np.zeros(0, np.intp)
+CPU, MEMORY, DISK = Exhausted("cpu"), Exhausted("memory"), Exhausted("disk")
+
+
+class NodeDatabase:
+    def __init__(self, state: State) -> None:
+        self.table = NodeTable(state)
+        self._views: Recent[Site, View] = Recent(512)
+        self._views_as_of = 0
+
+    def follow(self, effects: Effects) -> None:
+        for before, after in effects.nodes:
+            if after:
+                self.table.put(after)
+            elif before:
+                self.table.remove(before.id)
+        for node_id in effects.node_scopes:
+            self.table.load_changed(node_id)
+
+    def view(self, site: Site) -> View:
+        table = self.table
+        table.refresh()
+        if self._views_as_of != table.described.now:
+            self._views.clear()
+            self._views_as_of = table.described.now
+        return self._views.get(site, View, table, site)
+
+    def suits(self, site: Site, node_id: str) -> bool:
+        row = self.table.row_of.get(node_id)
+        return row is not None and bool(self.view(site).suitable[row])
+
+    def open_nodes(self, site: Site) -> list[str]:
+        nodes = self.table.nodes
+        return [nodes[row].id for row in np.flatnonzero(self.view(site).open).tolist()]
+
+    def fitting(self, ask: Ask) -> Rows:
+        """The nodes that have room for one."""
+        view = self.view(ask.site)
+        if not self.table.nodes or view.known_shortage(ask.size):
+            return NO_ROWS
+        mask = view.open.copy()
+        for _, free, wanted in self._dimensions(ask):
+            mask &= free >= wanted
+        rows = mask.nonzero()[0]
+        if not len(rows):
+            view.note_refusal()
+        return rows
+
+    def capacity(self, ask: Ask, rows: Rows, at_most: int) -> Ints:
+        """How many fit on each of these nodes."""
+        times = np.full(len(rows), at_most)
+        for _, free, wanted in self._dimensions(ask):
+            if wanted:
+                np.minimum(times, free[rows] // wanted, out=times)
+        return times
+
+    def explain(self, ask: Ask, among: Mask | None = None) -> Shortfall:
+        """Why nodes have no room for it, for the caller to add the group and the count to."""
+        view = self.view(ask.site)
+        full: list[tuple[Rejection, int]] = []
+        if among is None and (shortage := view.known_shortage(ask.size)):
+            full += zip((CPU, MEMORY), shortage, strict=True)
+        elif self.table.nodes:
+            left = view.open.copy() if among is None else view.open & among
+            count = int(np.count_nonzero(left))
+            for reason, free, wanted in self._dimensions(ask):
+                left &= free >= wanted
+                remaining = int(np.count_nonzero(left))
+                full.append((reason, count - remaining))
+                if not (count := remaining):
+                    break
+        rejections = view.rejections + tuple(each for each in full if each[1])
+        return Shortfall("", 0, view.nodes_in_pool, view.nodes_by_datacenter, rejections)
+
+    def _dimensions(self, ask: Ask) -> Iterator[tuple[Full, Ints, int]]:
+        """Each thing that can run out: the reason to give, what each node has left, and what one allocation takes."""
+        table, size = self.table, ask.size
+        yield CPU, table.cpu, size.cpu
+        yield MEMORY, table.memory_mb, size.memory_mb
+        yield DISK, table.disk_mb, size.disk_mb
+        for port in ask.static_ports:
+            yield PortTaken(port.label, port.static), self._port_free(port.static), 1
+        if ask.dynamic_ports:
+            # A static port may lie in the dynamic range, so leave room for those too.
+            wanted = ask.dynamic_ports + len(ask.static_ports)
+            yield Exhausted("dynamic ports"), table.by_load("dynamic ports", free_dynamic_ports), wanted
+        if requests := ask.site.devices:
+            times = table.by_load(
+                requests, lambda node, load: devices.times_assignable(requests, node.fingerprint.devices, load.devices)
+            )
+            yield Exhausted("devices"), times, 1
+
+    def _port_free(self, port: int) -> Ints:
+        return self.table.by_load(
+            port, lambda node, load: port not in load.ports and port not in node.fingerprint.reserved_ports
+        )
+
+
+def free_dynamic_ports(node: Node, load: Load) -> int:
+    machine = node.fingerprint
+    low, high = machine.min_dynamic_port, machine.max_dynamic_port
+    if not load.ports and not machine.reserved_ports:
+        return high - low + 1
+    return high - low + 1 - sum(low <= port <= high for port in {*load.ports, *machine.reserved_ports})

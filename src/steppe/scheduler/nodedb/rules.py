@@ -1,0 +1,67 @@
+"""Constraints and affinities as masks and weights over the rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from steppe.jobspec.operators import holds
+from steppe.model.node import Node
+from steppe.model.placement import Affinity, Constraint
+from steppe.model.task import DeviceRequest
+from steppe.scheduler import devices
+from steppe.scheduler.nodedb.columns import CodedColumn, Floats, Mask
+from steppe.scheduler.nodedb.table import NodeTable
+
+
+def attribute_column(table: NodeTable, text: str) -> CodedColumn[str | None]:
+    return table.by_description(text, lambda node: _resolve(text, node))
+
+
+def constraint_mask(table: NodeTable, rule: Constraint) -> Mask:
+    if not _is_reference(rule.value):
+        return attribute_column(table, rule.attribute).judge(rule, lambda left: holds(rule.operator, left, rule.value))
+    pairs = table.by_description(
+        (rule.attribute, rule.value), lambda node: (_resolve(rule.attribute, node), _resolve(rule.value, node))
+    )
+    return pairs.judge(rule, lambda pair: holds(rule.operator, *pair))
+
+
+def driver_mask(table: NodeTable, name: str) -> Mask:
+    def healthy(node: Node) -> bool:
+        driver = node.fingerprint.drivers.get(name)
+        return driver is not None and driver.healthy
+
+    return table.by_description(("driver", name), healthy).judge(None, bool)
+
+
+def device_mask(table: NodeTable, request: DeviceRequest) -> Mask:
+    return _device_affinity(table, request).judge(None, lambda weight: weight is not None)
+
+
+def affinity_weights(table: NodeTable, affinities: Sequence[Affinity], requests: Sequence[DeviceRequest]) -> Floats:
+    weights = np.zeros(len(table.accepting))
+    for affinity in affinities:
+        weights += affinity.weight * constraint_mask(table, affinity.rule)
+    for request in requests:
+        column = _device_affinity(table, request)
+        codes = column.codes()
+        weights += np.array([weight or 0 for weight in column.values])[codes]
+    return weights
+
+
+def _device_affinity(table: NodeTable, request: DeviceRequest) -> CodedColumn[int | None]:
+    """The weight of each node's best devices for the request; None where it has none."""
+
+    def best(node: Node) -> int | None:
+        matching = devices.candidates(request, node.fingerprint.devices)
+        return devices.affinity(request, matching[0]) if matching else None
+
+    return table.by_description(request, best)
+
+
+def _is_reference(text: str) -> bool:
+    return text.startswith("${") and text.endswith("}")
+
+
+def _resolve(text: str, node: Node) -> str | None:
+    return node.lookup(text[2:-1]) if _is_reference(text) else text

@@ -1,0 +1,103 @@
+"""The rows of the node database, and the columns that every request reads."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from steppe.model.node import Node
+from steppe.scheduler.nodedb.columns import CodedColumn, Floats, Ints, LazyColumn, Mask, Recent, Stamps, grown
+from steppe.state.room import Load, free_room
+from steppe.state.state import State
+
+
+class NodeTable:
+    """Follows the state's nodes and their loads. Call `refresh` before reading a column.
+
+    While a plan is being tried, `overlay` holds the loads that it would lead to, and the columns show those.
+    """
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.nodes: list[Node] = []  # a removed node stays until its row is used again, but accepts nothing
+        self.row_of: dict[str, int] = {}
+        self.overlay: dict[str, Load] = {}
+        self.described = Stamps()  # changes to what a node is
+        self.loaded = Stamps()  # those, and changes to what it holds
+
+        self.accepting: Mask = np.zeros(0, np.bool_)
+        self.cpu: Ints = np.zeros(0, np.int64)  # these three are what is free
+        self.memory_mb: Ints = np.zeros(0, np.int64)
+        self.disk_mb: Ints = np.zeros(0, np.int64)
+        self.fullness: Floats = np.zeros(0, np.float64)  # 0 to 1; of two empty nodes the smaller counts as fuller
+
+        self._stale: set[str] = set()
+        self._spare_rows: list[int] = []
+        self._by_load: Recent[Hashable, LazyColumn] = Recent(256)
+        self._by_description: Recent[Hashable, CodedColumn[Any]] = Recent(256)
+        for node in state.nodes.values():
+            self.put(node)
+
+    def put(self, node: Node) -> None:
+        row = self.row_of.get(node.id)
+        if row is None:
+            row = self.row_of[node.id] = self._new_row(node)
+        self.nodes[row] = node
+        self.accepting[row] = node.accepts_work
+        self.described.touch(row)
+        self._stale.add(node.id)
+
+    def remove(self, node_id: str) -> None:
+        row = self.row_of.pop(node_id)
+        self.accepting[row] = False
+        self.described.touch(row)
+        self._spare_rows.append(row)
+
+    def load_changed(self, node_id: str) -> None:
+        self._stale.add(node_id)
+
+    def drop_overlay(self) -> None:
+        self._stale.update(self.overlay)
+        self.overlay.clear()
+
+    def load(self, node_id: str) -> Load:
+        return self.overlay.get(node_id) or self.state.node_scope(node_id).load
+
+    def refresh(self) -> None:
+        for node_id in self._stale:
+            row = self.row_of.get(node_id)
+            if row is None:
+                continue
+            machine, load = self.nodes[row].fingerprint, self.load(node_id)
+            cpu, memory_mb, disk_mb = free_room(machine, load)
+            self.cpu[row], self.memory_mb[row], self.disk_mb[row] = cpu, memory_mb, disk_mb
+            cpu_used = (load.cpu + 1) / (max(cpu, 0) + load.cpu + 1)
+            memory_used = (load.memory_mb + 1) / (max(memory_mb, 0) + load.memory_mb + 1)
+            self.fullness[row] = (cpu_used + memory_used) / 2
+            self.loaded.touch(row)
+        self._stale.clear()
+
+    def by_load(self, name: Hashable, compute: Callable[[Node, Load], int]) -> Ints:
+        """A column that depends on what each node holds. Equal names must come with equivalent functions."""
+
+        def of_row(row: int) -> int:
+            node = self.nodes[row]
+            return compute(node, self.load(node.id))
+
+        return self._by_load.get(name, LazyColumn, self.loaded, of_row).values()
+
+    def by_description(self, name: Hashable, read: Callable[[Node], Hashable]) -> CodedColumn[Any]:
+        """A column that depends only on what each node is."""
+        return self._by_description.get(name, CodedColumn, self.described, lambda row: read(self.nodes[row]))
+
+    def _new_row(self, node: Node) -> int:
+        if self._spare_rows:
+            return self._spare_rows.pop()
+        self.nodes.append(node)
+        if len(self.nodes) > len(self.accepting):
+            size = len(self.nodes) * 9 // 8 + 16  # spare rows are scanned too, so keep them few
+            self.accepting, self.fullness = grown(self.accepting, size), grown(self.fullness, size)
+            self.cpu, self.memory_mb = grown(self.cpu, size), grown(self.memory_mb, size)
+            self.disk_mb = grown(self.disk_mb, size)
+            self.described.rows, self.loaded.rows = grown(self.described.rows, size), grown(self.loaded.rows, size)
+        return len(self.nodes) - 1

@@ -1,0 +1,116 @@
+"""Choosing nodes for many allocations at once.
+
+Each node that fits has a merit. In falling order of say: not having failed this work before; affinities and spread
+blocks, by their weights; holding fewer of the group already; and fullness, high for bin-packing and low for spreading.
+"""
+
+import heapq
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from steppe.model.cluster import Algorithm
+from steppe.scheduler.ask import Ask
+from steppe.scheduler.nodedb import rules
+from steppe.scheduler.nodedb.columns import Floats, Ints, Rows
+from steppe.scheduler.place.company import Company, Tally, keeps_company
+from steppe.scheduler.place.trial import Trial
+from steppe.scheduler.want import Want
+
+FAILED_HERE = -1e7
+PER_SIBLING = -1e-4
+FULLNESS = 5e-5
+
+_Heap = list[tuple[float, int, int]]  # negated merit, row, and how many more fit
+
+
+def choose(trial: Trial, want: Want, ask: Ask, count: int, algorithm: Algorithm, avoid: Collection[str]) -> list[int]:
+    """A row for each of up to `count` allocations. Nothing is taken."""
+    table = trial.table
+    rows = trial.db.fitting(ask)
+    if not len(rows):
+        return []
+    company = Company(trial, want) if keeps_company(want) else None
+    for _, barred in company.barred if company else ():
+        rows = rows[~barred[rows]]
+    if not len(rows):
+        return []
+
+    merit = table.fullness[rows] * (FULLNESS if algorithm == "binpack" else -FULLNESS)
+    affinities = want.job.affinities + want.group.affinities
+    for task in want.group.tasks:
+        affinities += task.affinities
+    if affinities or ask.site.devices:
+        merit += rules.affinity_weights(table, affinities, ask.site.devices)[rows]
+    if avoid:
+        merit += FAILED_HERE * np.isin(rows, [table.row_of[each] for each in avoid if each in table.row_of])
+    if company:
+        merit += PER_SIBLING * company.of_group[rows]
+
+    if count == 1 and not (company and company.tallies):
+        return [int(rows[merit.argmax()])]
+    capacity = trial.db.capacity(ask, rows, 1 if company and company.one_per_node else count)
+    if company and company.tallies:
+        return _by_tallies(rows, merit, capacity, count, company.tallies)
+    best = _best_first(merit, count)
+    if company or algorithm == "spread":
+        heap = _heap(rows[best], merit[best], capacity[best])
+        return [_take_next(heap) for _ in range(min(count, int(capacity[best].sum())))]
+    needed = best[: int(np.searchsorted(capacity[best].cumsum(), count)) + 1]
+    filled: list[int] = np.repeat(rows[needed], capacity[needed])[:count].tolist()
+    return filled
+
+
+def _best_first(merit: Floats, count: int) -> Rows:
+    """Positions of the best `count`; no more nodes than that can be needed."""
+    if count >= len(merit):
+        return np.argsort(-merit, kind="stable")
+    contenders = np.flatnonzero(merit >= np.partition(merit, -count)[-count])
+    return contenders[np.argsort(-merit[contenders], kind="stable")[:count]]
+
+
+def _heap(rows: Rows, merit: Floats, capacity: Ints) -> _Heap:
+    heap = list(zip((-merit).tolist(), rows.tolist(), capacity.tolist(), strict=True))
+    heapq.heapify(heap)
+    return heap
+
+
+def _take_next(heap: _Heap) -> int:
+    demerit, row, room = heap[0]
+    if room > 1:
+        heapq.heapreplace(heap, (demerit - PER_SIBLING, row, room - 1))
+    else:
+        heapq.heappop(heap)
+    return row
+
+
+def _by_tallies(rows: Rows, merit: Floats, capacity: Ints, count: int, tallies: Sequence[Tally]) -> list[int]:
+    """Nodes that share every bucket form a cell. Each step picks among the cells, and takes that one's best node."""
+    cell_of = np.zeros(len(rows), np.int64)
+    for tally in tallies:
+        combined = cell_of * len(tally.merit) + tally.bucket_of_row[rows]
+        _, samples, cell_of = np.unique(combined, return_index=True, return_inverse=True)
+    order = np.lexsort((-merit, cell_of))
+    starts = np.searchsorted(cell_of[order], np.arange(len(samples) + 1))
+    buckets = [tally.bucket_of_row[rows[samples]] for tally in tallies]
+    cell_merit: Floats = sum((t.merit[b] for t, b in zip(tallies, buckets, strict=True)), np.zeros(len(samples)))
+    head_merit = merit[order[starts[:-1]]]
+
+    heaps: dict[int, _Heap] = {}
+    chosen: list[int] = []
+    while len(chosen) < count:
+        total = cell_merit + head_merit
+        cell = int(total.argmax())
+        if total[cell] == -np.inf:
+            break
+        if cell not in heaps:
+            members = order[starts[cell] : starts[cell + 1]][:count]
+            heaps[cell] = _heap(rows[members], merit[members], capacity[members])
+        heap = heaps[cell]
+        chosen.append(_take_next(heap))
+        head_merit[cell] = -heap[0][0] if heap else -np.inf
+        for tally, of_cell in zip(tallies, buckets, strict=True):
+            bucket = of_cell[cell]
+            tally.room[bucket] -= 1
+            cell_merit[of_cell == bucket] -= tally.step[bucket] if tally.room[bucket] > 0 else np.inf
+    return chosen

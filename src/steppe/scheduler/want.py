@@ -1,0 +1,34 @@
+"""What the reconciler asks of the placer."""
+
+from collections.abc import Sequence
+
+from steppe.model.allocation import Allocation, Reschedule
+from steppe.model.base import Record
+from steppe.model.group import Group
+from steppe.model.job import Job
+
+
+class Seat(Record, frozen=True):
+    """One wanted allocation that has a past, or a node of its own."""
+
+    slot: int
+    previous: Allocation | None = None
+    reschedules: tuple[Reschedule, ...] = ()
+    node_id: str = ""  # for a job that runs on every node
+
+
+class Want(Record, frozen=True):
+    """Allocations of one group of one job version. The version is an older one while a rollout is held back."""
+
+    job: Job
+    group: Group
+    seats: Sequence[Seat] = ()
+    slots: Sequence[int] = ()  # wanted for the first time, so that there is no more to say of them
+    supersedes: bool = False  # each seat's previous allocation still runs, and stops only if its successor has a node
+    deployment_id: str = ""
+    canary: bool = False
+    tried_at: int = 0  # for seats with a node: the node table's stamp when they last failed; unchanged nodes still do
+
+    @property
+    def count(self) -> int:
+        return len(self.seats) + len(self.slots)
