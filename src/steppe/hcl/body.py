@@ -27,7 +27,7 @@ def contents(body: Body, label_counts: LabelCounts = lambda _: None) -> Iterator
             continue
         count = label_counts(name)
         if count is not None:
-            yield from _json_blocks(name, span, value, count, ())
+            yield from json_blocks(name, span, value, count)
         elif (first := arguments.setdefault(name, span)) is not span:
             raise HclError(span, f"{quote(name)} is already set on line {first.line}. Remove one.")
         else:
@@ -40,7 +40,8 @@ def members(json_object: Object) -> Iterator[tuple[str, Span, Expression]]:
         yield key.text, key.span, value
 
 
-def _json_blocks(name: str, span: Span, value: Expression, count: int, labels: tuple[str, ...]) -> Iterator[Block]:
+def json_blocks(name: str, span: Span, value: Expression, count: int, labels: tuple[str, ...] = ()) -> Iterator[Block]:
+    """The blocks that one member of an object stands for, when they take `count` labels."""
     if isinstance(value, Literal) and value.value is None:
         return
     for item in value.items if isinstance(value, Tuple) else (value,):
@@ -51,7 +52,7 @@ def _json_blocks(name: str, span: Span, value: Expression, count: int, labels: t
             yield Block(span, name, labels, item)
         else:
             for label, label_span, inner in members(item):
-                yield from _json_blocks(name, label_span, inner, count, (*labels, label))
+                yield from json_blocks(name, label_span, inner, count, (*labels, label))
 
 
 def expanded(body: Body, label_counts: LabelCounts, scope: Scope) -> Iterator[tuple[Argument | Block, Scope]]:

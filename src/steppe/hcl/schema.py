@@ -1,6 +1,5 @@
 """The vocabulary for tables that say how a body becomes plain data. `decode` follows them."""
 
-import contextlib
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -10,6 +9,7 @@ import msgspec
 from steppe.hcl.convert import convert, to_bool, to_string, to_whole
 from steppe.hcl.duration import parse_duration
 from steppe.hcl.functions.signature import strings
+from steppe.hcl.numbers import Number, from_float
 from steppe.hcl.values import STRING, Map, Value, map_of
 from steppe.model.errors import Invalid
 
@@ -96,10 +96,17 @@ def plain(value: Value) -> Any:
     if isinstance(value, dict):
         return {name: plain(value[name]) for name in sorted(value)}
     if isinstance(value, Fraction) or (isinstance(value, int) and not -(2**63) <= value < 2**63):
-        with contextlib.suppress(OverflowError):
-            return float(value)
-        raise Invalid("This number is too large for JSON. Put it in quotes.")
+        return _nearest_float(value)
     return value
+
+
+def _nearest_float(number: Number) -> float | int:
+    try:
+        nearest = float(number)
+    except OverflowError:
+        raise Invalid("This number is too large for JSON. Put it in quotes.") from None
+    # Go prints these without an exponent, so a reader takes them for integers.
+    return int(from_float(nearest)) if nearest.is_integer() and abs(nearest) < 1e21 else nearest
 
 
 def _duration(value: Value) -> int:

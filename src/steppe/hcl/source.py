@@ -31,6 +31,10 @@ class Span(msgspec.Struct, frozen=True):
     def line(self) -> int:
         return self.source.text.count("\n", 0, self.start) + 1
 
+    def locate(self, message: str) -> str:
+        """The message after its file and line."""
+        return _printable(f"{self.source.name}:{self.line}: {message}")
+
     def describe(self, message: str) -> str:
         """The message after its file, line and column, then the line itself with this span marked."""
         if self.source.within is not None:

@@ -108,6 +108,10 @@ def _plain(text: str) -> Value:
 class _Emitter(yaml.SafeDumper):
     """Go's emitter folds a long quoted string at a space, where PyYAML's adds backslashes."""
 
+    def check_simple_key(self) -> bool:
+        """Go's also has no special form for an empty key."""
+        return bool(super().check_simple_key()) or (isinstance(self.event, yaml.ScalarEvent) and not self.event.value)
+
     def write_double_quoted(self, text: str, split: bool = True) -> None:
         self.write_indicator('"', True)
         for position, character in enumerate(text):

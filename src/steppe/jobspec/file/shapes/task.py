@@ -53,7 +53,7 @@ SECRETS = many(
 )
 
 _LIFECYCLE = one(
-    Field("hook", "Hook", TEXT),
+    Field("hook", "Hook", TEXT, required=True),
     Field("sidecar", "Sidecar", FLAG),
 )
 

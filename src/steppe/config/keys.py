@@ -1,0 +1,224 @@
+"""Every key of Nomad's agent configuration, and what becomes of it here."""
+
+import msgspec
+
+from steppe.config import values
+from steppe.hcl.schema import FLAG, TEXT, TEXT_MAP, Scalar
+from steppe.hcl.values import Value
+
+
+class Setting(msgspec.Struct, frozen=True):
+    name: str  # of the field that it sets, in the struct that its section stands for
+    scalar: Scalar
+
+
+class Section(msgspec.Struct, frozen=True):
+    keys: "dict[str, Key]"
+    others: "Key | None" = None  # for names that are not listed; None: they are mistakes
+
+
+class Devices(msgspec.Struct, frozen=True):
+    """`device "vendor/type/model" { ... }`, which is Steppe's own."""
+
+
+class Ignored(msgspec.Struct, frozen=True):
+    """Means nothing here, and leaving it out does no harm: a warning."""
+
+    reason: str
+
+
+class Unsupported(msgspec.Struct, frozen=True):
+    """Asks for what Steppe cannot do, and would be unsafe or wrong to ignore: a refusal."""
+
+    feature: str
+    harmless: tuple[Value, ...] = ()  # values that ask for no more than Steppe does anyway
+    switches: tuple[str, ...] = ()  # for a block: its keys that, when false, turn the feature off
+
+
+Key = Setting | Section | Devices | Ignored | Unsupported
+
+
+def _ignored(reason: str, names: str) -> dict[str, Key]:
+    return dict.fromkeys(names.split(), Ignored(reason))
+
+
+def _unsupported(feature: str, names: str) -> dict[str, Key]:
+    return dict.fromkeys(names.split(), Unsupported(feature))
+
+
+_ONE_PORT = "everything goes through the HTTP port"
+_NO_RAFT = "Steppe has no Raft or gossip"
+_NO_SUCH_SETTING = "Steppe has no such setting"
+_SEVERAL_SERVERS = "a cluster of several servers"
+
+_PREEMPTION = Section(
+    {
+        f"{kind}_scheduler_enabled": Setting(f"preempt_{kind}", FLAG)
+        for kind in ("system", "sysbatch", "service", "batch")
+    }
+)
+
+_SCHEDULER = Section(
+    {
+        "scheduler_algorithm": Setting("algorithm", values.choice("binpack", "spread")),
+        "reject_job_registration": Setting("reject_registration", FLAG),
+        "pause_eval_broker": Setting("broker_paused", FLAG),
+        "preemption_config": _PREEMPTION,
+        "memory_oversubscription_enabled": Unsupported("memory oversubscription", (False,)),
+    }
+)
+
+_SERVER = Section(
+    {
+        "enabled": Setting("enabled", FLAG),
+        "num_schedulers": Setting("num_schedulers", values.AMOUNT),
+        "enabled_schedulers": Setting("enabled_schedulers", values.SCHEDULERS),
+        "max_heartbeats_per_second": Setting("max_heartbeats_per_second", values.RATE),
+        "job_gc_interval": Setting("gc_interval_ns", values.PERIOD),
+        "min_heartbeat_ttl": Setting("min_heartbeat_ttl_ns", values.PERIOD),
+        **{
+            name: Setting(f"{name}_ns", values.DELAY)
+            for name in (
+                "heartbeat_grace",
+                "failover_heartbeat_ttl",
+                "job_gc_threshold",
+                "eval_gc_threshold",
+                "batch_eval_gc_threshold",
+                "deployment_gc_threshold",
+                "node_gc_threshold",
+            )
+        },
+        "default_scheduler_config": _SCHEDULER,
+        "bootstrap_expect": Unsupported(_SEVERAL_SERVERS, (0, 1)),
+        "non_voting_server": Unsupported(_SEVERAL_SERVERS, (False,)),
+        **_unsupported(_SEVERAL_SERVERS, "server_join retry_join start_join"),
+        "data_dir": Unsupported("a data folder other than the top-level data_dir"),
+        "job_default_priority": Unsupported("another default priority", (50,)),
+        "job_max_priority": Unsupported("another maximum priority", (100,)),
+        "job_max_count": Unsupported("a limit on a job's count", (0,)),
+        "client_introduction": Unsupported("introduction tokens for nodes"),
+        **_ignored(
+            _NO_RAFT,
+            "encrypt raft_protocol raft_multiplier raft_boltdb raft_snapshot_threshold raft_snapshot_interval "
+            "raft_trailing_logs redundancy_zone upgrade_version rejoin_after_leave retry_interval retry_max "
+            "authoritative_region",
+        ),
+        **_ignored(
+            _NO_SUCH_SETTING,
+            "enable_event_broker event_buffer_size csi_volume_claim_gc_interval csi_volume_claim_gc_threshold "
+            "csi_plugin_gc_threshold acl_token_gc_threshold root_key_gc_interval root_key_gc_threshold "
+            "root_key_rotation_threshold plan_rejection_tracker license_path search job_max_source_size "
+            "job_tracked_versions oidc_issuer start_timeout deploy_query_rate_limit",
+        ),
+    }
+)
+
+_RESERVED = Section(
+    {
+        "cpu": Setting("cpu", values.AMOUNT),
+        "memory": Setting("memory_mb", values.AMOUNT),
+        "disk": Setting("disk_mb", values.AMOUNT),
+        "reserved_ports": Setting("reserved_ports", values.PORT_RANGES),
+        "cores": Unsupported("reserving whole cores"),
+    }
+)
+
+_OPTIONS = Section(
+    {
+        "driver.raw_exec.enable": Setting("raw_exec", FLAG),
+        **dict.fromkeys(("driver.allowlist", "driver.whitelist"), Setting("allowed_drivers", values.NAMES)),
+        **dict.fromkeys(("driver.denylist", "driver.blacklist"), Setting("denied_drivers", values.NAMES)),
+        **_unsupported("limits on tasks' users", "user.denylist user.blacklist user.checked_drivers"),
+        **_unsupported("limits on tasks' environment", "env.denylist env.blacklist"),
+    },
+    others=Ignored(_NO_SUCH_SETTING),
+)
+
+_CLIENT = Section(
+    {
+        "enabled": Setting("enabled", FLAG),
+        "servers": Setting("servers", values.SERVERS),
+        "server_join": Section(
+            {
+                "retry_join": Setting("join", values.SERVERS),
+                **_ignored("a node keeps trying its servers", "retry_max retry_interval"),
+            }
+        ),
+        "node_class": Setting("node_class", TEXT),
+        "node_pool": Setting("node_pool", values.NODE_POOL),
+        "meta": Setting("meta", TEXT_MAP),
+        "reserved": _RESERVED,
+        **{name: Setting(name, values.AMOUNT) for name in ("cpu_total_compute", "memory_total_mb", "disk_total_mb")},
+        "network_interface": Setting("network_interface", values.UNTEMPLATED),
+        "min_dynamic_port": Setting("min_dynamic_port", values.PORT),
+        "max_dynamic_port": Setting("max_dynamic_port", values.PORT),
+        "max_kill_timeout": Setting("max_kill_timeout_ns", values.DELAY),
+        "options": _OPTIONS,
+        "device": Devices(),
+        "host_volume": Unsupported("host volumes"),
+        "host_network": Unsupported("host networks"),
+        "drain_on_shutdown": Unsupported("draining on shutdown"),
+        "disable_remote_exec": Unsupported("turning off alloc exec", (False,)),
+        "node_max_allocs": Unsupported("a limit on a node's allocations", (0,)),
+        "reservable_cores": Unsupported("reserving whole cores"),
+        **_unsupported("a folder outside data_dir", "alloc_dir state_dir"),
+        **_ignored(
+            _NO_SUCH_SETTING,
+            "alloc_mounts_dir chroot_env network_speed preferred_address_family cpu_disable_dmidecode disk_free_mb "
+            "gc_interval gc_disk_usage_threshold gc_inode_usage_threshold gc_max_allocs gc_parallel_destroys "
+            "gc_volumes_on_node_gc no_host_uuid cni_path cni_config_dir bridge_network_name bridge_network_subnet "
+            "bridge_network_subnet_ipv6 bridge_network_hairpin_mode bind_wildcard_default_host_network artifact "
+            "template cgroup_parent users host_volumes_dir host_volume_plugin_dir common_plugin_dir "
+            "client_min_port client_max_port nomad_service_discovery",
+        ),
+    }
+)
+
+_RAW_EXEC = Section(
+    {
+        "enabled": Setting("raw_exec", FLAG),
+        "no_cgroups": Ignored(_NO_SUCH_SETTING),
+        **_unsupported("limits on tasks' users", "denied_host_uids denied_host_gids"),
+        "denied_envvars": Unsupported("limits on tasks' environment"),
+    }
+)
+
+AGENT = Section(
+    {
+        "name": Setting("name", TEXT),
+        "region": Setting("region", values.NAME),
+        "datacenter": Setting("datacenter", values.NAME),
+        "data_dir": Setting("data_dir", values.FOLDER),
+        "bind_addr": Setting("bind_address", values.ADDRESS),
+        "log_level": Setting("log_level", values.LOG_LEVEL),
+        "ports": Section({"http": Setting("port", values.PORT), **_ignored(_ONE_PORT, "rpc serf")}),
+        "addresses": Section({"http": Setting("http_address", values.ADDRESS), **_ignored(_ONE_PORT, "rpc serf")}),
+        "server": _SERVER,
+        "client": _CLIENT,
+        "plugin": Section(
+            {"raw_exec": Section({"config": _RAW_EXEC, "args": Ignored(_NO_SUCH_SETTING)})},
+            others=Ignored("Steppe has no such plugin"),
+        ),
+        "acl": Unsupported("access control", switches=("enabled",)),
+        "tls": Unsupported("TLS", switches=("http", "rpc")),
+        "vault": Unsupported("Vault", switches=("enabled",)),
+        "audit": Unsupported("audit logs", switches=("enabled",)),
+        "sentinel": Unsupported("Sentinel policies"),
+        "keyring": Unsupported("keyrings"),
+        "advertise": Ignored("nodes dial the servers, so no address is advertised"),
+        "autopilot": Ignored(_NO_RAFT),
+        "rpc": Ignored(_ONE_PORT),
+        "consul": Ignored("Steppe does not use Consul"),
+        "telemetry": Ignored("metrics are always served at /v1/metrics, and are sent nowhere"),
+        **_ignored("Steppe makes no such requests", "disable_update_check disable_anonymous_signature reporting"),
+        **_ignored(
+            "the agent logs plain text to standard error",
+            "log_json log_file log_include_location log_rotate_bytes log_rotate_duration log_rotate_max_files "
+            "enable_syslog syslog_facility eventlog",
+        ),
+        **_ignored(
+            _NO_SUCH_SETTING,
+            "plugin_dir enable_debug leave_on_interrupt leave_on_terminate limits http_api_response_headers ui",
+        ),
+    }
+)

@@ -1,0 +1,127 @@
+"""The kinds of value that settings take. Each reader returns what its settings field holds, or says what is wrong."""
+
+import re
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from steppe.config.settings import DEFAULT_PORT
+from steppe.hcl.convert import to_number, to_string
+from steppe.hcl.duration import parse_duration
+from steppe.hcl.functions.signature import strings
+from steppe.hcl.schema import Scalar, whole
+from steppe.hcl.source import quote, suggest
+from steppe.hcl.values import Value
+from steppe.model.cluster import ALL_POOLS
+from steppe.model.errors import Invalid
+
+_NOMAD_RPC_PORT = 4647
+_PORT_RANGE = re.compile(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?")
+
+AMOUNT = whole(0, 2**53)
+PORT = whole(1, 65535)
+
+
+def choice(*words: str) -> Scalar:
+    def read(value: Value) -> str:
+        text = to_string(value)
+        for word in words:
+            if text.lower() == word.lower():
+                return word
+        raise Invalid(f"{quote(text)} is not one of {', '.join(words)}.{suggest(text, words)}")
+
+    return Scalar(read, str, "")
+
+
+def _untemplated(value: Value) -> str:
+    text = to_string(value)
+    if "{{" in text:
+        raise Invalid("Steppe does not expand address templates ({{ ... }}). Write the value itself.")
+    return text
+
+
+def _name(value: Value) -> str:
+    text = to_string(value)
+    if not text.strip() or "\0" in text:
+        raise Invalid("It must not be empty or hold a NUL character.")
+    return text
+
+
+def _address(value: Value) -> str:
+    text = _untemplated(_name(value))
+    if not re.fullmatch(r"[\w.:%-]+", text) or text.count(":") == 1:
+        raise Invalid(f"{quote(text)} is not one IP address or host name. The port goes in ports {{ http = N }}.")
+    return text
+
+
+def _node_pool(value: Value) -> str:
+    text = to_string(value) or "default"
+    if text == ALL_POOLS or not re.fullmatch(r"[A-Za-z0-9_-]{1,128}", text):
+        raise Invalid(f'A node pool\'s name has letters, digits, "-" and "_", and cannot be "{ALL_POOLS}".')
+    return text
+
+
+def _delay(value: Value) -> int:
+    ns = parse_duration(to_string(value))
+    if ns < 0:
+        raise Invalid("The duration must not be negative.")
+    return ns
+
+
+def _period(value: Value) -> int:
+    if ns := _delay(value):
+        return ns
+    raise Invalid("The duration must be more than zero.")
+
+
+def _rate(value: Value) -> float:
+    number = to_number(value)
+    if not 1e-9 < number < 1e9:
+        raise Invalid("The number must be more than zero and less than a billion.")
+    return float(number)
+
+
+def _port_ranges(value: Value) -> tuple[int, ...]:
+    ports: set[int] = set()
+    for part in set(filter(str.strip, to_string(value).split(","))):
+        found = _PORT_RANGE.fullmatch(part)
+        first, last = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+        if not 1 <= first <= last <= 65535:
+            raise Invalid(f'{quote(part)} is not a port or a range of ports. Write, for example, "22,80,8500-8600".')
+        ports.update(range(first, last + 1))
+    return tuple(sorted(ports))
+
+
+def _server_url(text: str) -> str:
+    """A URL stays as it is. Nomad's `host:4647` names the RPC port, so it stands for the HTTP port next to it."""
+    if "provider=" in text:
+        raise Invalid("Steppe does not look servers up with a cloud provider. List their addresses.")
+    is_url = "://" in text
+    bare_ipv6 = not is_url and text.count(":") > 1 and "[" not in text
+    try:
+        parts = urlsplit(text if is_url else f"http://[{text}]" if bare_ipv6 else f"http://{text}")
+        host, port = parts.hostname, parts.port
+        valid = host and parts.scheme in ("http", "https") and " " not in text and (is_url or not parts.path)
+    except ValueError:
+        valid = False
+    if not valid or host is None:
+        raise Invalid(f'{quote(text)} is not a server\'s address. Write "host", "host:port" or "http://host:port".')
+    if is_url:
+        return text.rstrip("/")
+    return f"http://{f'[{host}]' if ':' in host else host}:{DEFAULT_PORT if port in (None, _NOMAD_RPC_PORT) else port}"
+
+
+_SCHEDULER = choice("service", "batch", "system", "sysbatch")
+
+NAME = Scalar(_name, str, "")
+UNTEMPLATED = Scalar(_untemplated, str, "")
+ADDRESS = Scalar(_address, str, "")
+NODE_POOL = Scalar(_node_pool, str, "")
+FOLDER = Scalar(lambda value: Path(_name(value)), str, "")
+LOG_LEVEL = choice("TRACE", "DEBUG", "INFO", "WARN", "ERROR")
+DELAY = Scalar(_delay, str, 0)
+PERIOD = Scalar(_period, str, 0)
+RATE = Scalar(_rate, float, 0)
+PORT_RANGES = Scalar(_port_ranges, str, ())
+NAMES = Scalar(lambda value: to_string(value).replace(",", " ").split(), str, ())
+SERVERS = Scalar(lambda value: tuple(_server_url(_untemplated(text)) for text in strings(value)), list[str], ())
+SCHEDULERS = Scalar(lambda value: tuple(map(_SCHEDULER.read, strings(value))), list[str], ())
