@@ -105,20 +105,20 @@ class Api:
         """Give up on a connection or an answer after this long."""
         self._answer_seconds = self._connections.connect_seconds = seconds
 
-    def get(self, path: str, **params: object) -> Any:
+    def get(self, path: str, /, **params: object) -> Any:
         return self.send("GET", path, params).value
 
-    def get_object(self, path: str, **params: object) -> Json:
+    def get_object(self, path: str, /, **params: object) -> Json:
         answer: Json = self.get(path, **params)
         return answer
 
-    def get_list(self, path: str, **params: object) -> list[Json]:
+    def get_list(self, path: str, /, **params: object) -> list[Json]:
         return self.get(path, **params) or []
 
-    def put(self, path: str, body: object = None, **params: object) -> Any:
+    def put(self, path: str, body: object = None, /, **params: object) -> Any:
         return self.send("PUT", path, params, body).value
 
-    def delete(self, path: str, body: object = None, **params: object) -> Any:
+    def delete(self, path: str, body: object = None, /, **params: object) -> Any:
         return self.send("DELETE", path, params, body).value
 
     def send(self, method: str, path: str, params: Params, body: object = None, seconds: float | None = None) -> Reply:

@@ -137,7 +137,7 @@ class Cluster:
 
         restore_snapshot(self._api, path)
 
-    def request(self, method: str, path: str, body: object = None, **params: object) -> Any:
+    def request(self, method: str, path: str, /, body: object = None, **params: object) -> Any:
         """Call any JSON route of the API, as in `request("GET", "/v1/namespaces", prefix="a")`."""
         if not (path.startswith("/") and path.isascii() and path.isprintable()) or {"?", " "} & set(path):
             raise Invalid(

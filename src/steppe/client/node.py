@@ -22,7 +22,8 @@ class Node(Handle):
 
     def set_meta(self, meta: Mapping[str, str | None]) -> None:
         """Change these keys of its metadata. None removes a key."""
-        self._api.put(route("client", "metadata"), {"NodeID": self.id, "Meta": dict(meta)}, node_id=self.id)
+        body = {"NodeID": self.id, "Meta": dict(meta)}
+        self._api.send("POST", route("client", "metadata"), {"node_id": self.id}, body)
 
     def drain(
         self, *, deadline: float | None = 3600, ignore_system_jobs: bool = False, meta: Mapping[str, str] | None = None

@@ -56,7 +56,7 @@ def _checked_address(address: str) -> str:
     full = address if "://" in address else f"http://{address}"
     try:
         url = urlsplit(full)
-        usable = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+        usable = url.scheme in ("http", "https") and bool((url.hostname or "").encode("idna")) and url.port != 0
         usable = usable and not (url.query or url.fragment or url.username)
     except ValueError:
         usable = False

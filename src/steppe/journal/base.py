@@ -1,0 +1,39 @@
+"""What a server needs of the store that holds its journal. A store keeps bytes in order, and never looks inside."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import NamedTuple, Protocol
+
+from steppe.model.errors import Unavailable
+
+
+class Batch(NamedTuple):
+    """Entries that became durable together."""
+
+    first: int
+    last: int
+    data: bytes
+
+
+class JournalError(Unavailable):
+    """The store failed. A write that raised this may have happened or not; only reading the journal can tell."""
+
+
+class Journal(Protocol):
+    async def append(self, batch: Batch) -> None:
+        """Returns once the batch would survive a loss of power."""
+
+    async def read(self, after: int) -> list[Batch]:
+        """The next few batches that hold entries after this index; none at the end."""
+
+    async def snapshots(self) -> list[int]:
+        """The indexes of the whole snapshots, oldest first."""
+
+    def read_snapshot(self, index: int) -> AsyncIterator[bytes]: ...
+
+    async def write_snapshot(self, index: int, parts: AsyncIterable[bytes]) -> None:
+        """It appears whole or not at all. Appends go on meanwhile."""
+
+    async def compact(self, index: int) -> None:
+        """Drop all that the snapshot at this index makes needless: older snapshots, and the batches up to it."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,112 @@
+"""A server: it reads the journal, leads for as long as all goes well, and starts afresh from the journal if not."""
+
+import asyncio
+import gc
+import logging
+from collections.abc import Collection
+
+from steppe.config.settings import ServerSettings
+from steppe.control.broker import JOB_TYPES
+from steppe.control.operations import cluster
+from steppe.journal.base import Journal, JournalError
+from steppe.journal.replay import pack, recover
+from steppe.model.errors import Conflict, Invalid, Unavailable
+from steppe.model.job import JobType
+from steppe.server.guard import CostGuard
+from steppe.server.term import Term
+from steppe.state.snapshot import Snapshot
+from steppe.state.state import FIRST_INDEX, State
+
+MAX_SCHEDULERS = 64
+_RETRY_SECONDS = 0.5
+_log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(self, journal: Journal, settings: ServerSettings, region: str) -> None:
+        self.settings, self.region = settings, region
+        self.schedulers = 0
+        self.job_types: tuple[JobType, ...] = ()
+        self._journal = journal
+        self._guard = CostGuard()
+        self._term: Term | None = None
+        self._trouble = "The server is still reading its journal. Try again shortly."
+        self._restoring: tuple[State, asyncio.Future[None]] | None = None
+        self.configure_schedulers(settings.num_schedulers, settings.enabled_schedulers)
+
+    @property
+    def term(self) -> Term:
+        if self._term is None or self._term.ended is not None:
+            raise Unavailable(f"No cluster leader. {self._trouble}")
+        return self._term
+
+    def configure_schedulers(self, count: int, job_types: Collection[str]) -> None:
+        """As in Nomad this is not stored: a restart brings back what the agent's configuration says."""
+        if not 0 <= count <= MAX_SCHEDULERS:
+            raise Invalid(f"The number of schedulers must be from 0 to {MAX_SCHEDULERS}, not {count}.")
+        if unknown := set(job_types) - {*JOB_TYPES, "_core"}:  # Nomad lists its garbage collector among them
+            raise Invalid(f'There is no scheduler "{min(unknown)}". Choose from: {", ".join(JOB_TYPES)}.')
+        self.schedulers, self.job_types = count, tuple(each for each in JOB_TYPES if each in job_types)
+        if self._term:
+            self._term.leader.scheduling.configure(count, self.job_types)
+            self._term.wake()
+
+    async def start(self) -> None:
+        """Read the journal. Raises a `Refusal` if it cannot be used."""
+        self._term = None
+        gc.unfreeze()
+        gc.collect()  # the last term's state, before its successor is built
+        recovery = await recover(self._journal)
+        term = self._term = Term(self._journal, recovery, self.settings, self.region, self._guard)
+        term.leader.scheduling.configure(self.schedulers, self.job_types)
+        if (first := self.settings.default_scheduler_config) and term.state.index == FIRST_INDEX:
+            term.change("agent", lambda draft: cluster.put_settings(draft, first))
+        gc.freeze()  # what was loaded is long-lived, and no full collection should walk it again
+
+    async def run(self) -> None:
+        """After `start`, until cancelled."""
+        with self._guard.armed():
+            while True:
+                try:
+                    if self._restoring:
+                        await self._start_from_restored()
+                    elif self._term is None or self._term.ended is not None:
+                        await self.start()
+                    await self.term.run()
+                except JournalError as error:
+                    _log.error("%s Reading the journal again.", error)
+                    await self._pause(str(error))
+                except Exception:
+                    if self._term is None:
+                        raise  # the journal itself cannot be replayed
+                    _log.exception("The leader failed. Its state is being rebuilt from the journal.")
+                    await self._pause("The server met a fault, and is reading its journal again.")
+
+    async def restore(self, state: State) -> None:
+        """Put this state in the place of the cluster's. Indexes go on rising, so that readers notice."""
+        term = self.term
+        if self._restoring:
+            raise Conflict("Another snapshot is being restored. Wait for that to end.")
+        state.index = max(state.index, term.state.index) + 1
+        done = asyncio.get_running_loop().create_future()
+        self._restoring, self._trouble = (state, done), "A snapshot is being restored. Try again shortly."
+        term.end(self._trouble)
+        del state, term
+        await asyncio.shield(done)
+
+    async def _start_from_restored(self) -> None:
+        assert self._restoring is not None
+        (state, done), self._restoring = self._restoring, None
+        try:
+            await self._journal.write_snapshot(state.index, pack(Snapshot(state)))
+            await self._journal.compact(state.index)
+            del state
+            await self.start()
+        except JournalError as error:
+            done.set_exception(error)
+            raise
+        done.set_result(None)
+
+    async def _pause(self, trouble: str) -> None:
+        self._trouble = trouble
+        await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,84 @@
+"""The server's end of one node's link."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from steppe.link.messages import Assignment, FromServer, Orders, encode
+from steppe.link.streams import Multiplexer
+from steppe.model.allocation import DETACHED, Allocation, Usage
+from steppe.model.job import Job
+
+
+class Session:
+    """Orders say how things should be, so those that a slow node has not yet been sent merge instead of piling up."""
+
+    def __init__(self, node_id: str, socket: web.WebSocketResponse, as_of: int) -> None:
+        self.node_id = node_id
+        self.as_of = as_of  # the index that its first, complete orders reflect
+        self.usage: dict[str, Usage] = {}
+        self.calls = Multiplexer(self.send)
+        self.closing = False
+        self._socket = socket
+        self._messages: deque[FromServer] = deque()
+        self._news: dict[str, Allocation | None] = {}
+        self._meta: dict[str, str] | None = None
+        self._work = asyncio.Event()
+
+    def send(self, message: FromServer) -> None:
+        self._messages.append(message)
+        self._work.set()
+
+    def order(self, allocation_id: str, allocation: Allocation | None) -> None:
+        self._news[allocation_id] = allocation
+        self._work.set()
+
+    def order_meta(self, meta: dict[str, str]) -> None:
+        self._meta = meta
+        self._work.set()
+
+    def hang_up(self) -> None:
+        """The node will dial again, and start from complete orders."""
+        self.closing = True
+        self._work.set()
+
+    async def write(self) -> None:
+        """Until it is told to hang up or the connection is lost."""
+        try:
+            while not self.closing:
+                if self._messages:
+                    await self._socket.send_bytes(encode(self._messages.popleft()))
+                elif self._news or self._meta is not None:
+                    news, meta, self._news, self._meta = self._news, self._meta, {}, None
+                    forgotten = tuple([each for each, allocation in news.items() if allocation is None])
+                    await self._socket.send_bytes(encode(orders_for(filter(None, news.values()), forgotten, meta)))
+                else:
+                    self._work.clear()
+                    await self._work.wait()
+        except ConnectionError:
+            pass
+        await self._socket.close()
+
+
+def orders_for(
+    allocations: Iterable[Allocation],
+    forgotten: tuple[str, ...] = (),
+    meta: dict[str, str] | None = None,
+    *,
+    complete: bool = False,
+) -> Orders:
+    by_version: dict[int, tuple[Job, list[Allocation]]] = {}
+    ended = []
+    for allocation in allocations:
+        if allocation.ended:
+            ended.append(allocation.id)
+            continue
+        job = allocation.job
+        if id(job) not in by_version:
+            by_version[id(job)] = (job, [])
+        by_version[id(job)][1].append(replace(allocation, job=DETACHED))
+    assignments = tuple([Assignment(job, tuple(members)) for job, members in by_version.values()])
+    return Orders(complete, assignments, tuple(ended), forgotten, meta)

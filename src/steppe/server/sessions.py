@@ -1,0 +1,195 @@
+"""The nodes that are connected: their hellos, heartbeats and reports in, and their orders out."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import msgspec
+from aiohttp import WSMsgType, web
+
+from steppe.control.draft import Draft
+from steppe.control.leader import Leader
+from steppe.control.operations import allocation as allocations
+from steppe.control.operations import node as nodes
+from steppe.link.messages import (
+    LINK_VERSION,
+    FromNode,
+    Heartbeat,
+    HeartbeatEcho,
+    Hello,
+    Receipt,
+    Rejected,
+    Report,
+    StreamFrame,
+    Welcome,
+    decode_from_node,
+    encode,
+)
+from steppe.model.allocation import Allocation, AllocationReport, Usage
+from steppe.model.errors import Invalid, Refusal, Unavailable
+from steppe.server.commits import Commits
+from steppe.server.session import Session, orders_for
+from steppe.state.effects import Effects
+
+REPORTS_PER_ENTRY = 4000
+_HELLO_SECONDS = 30.0
+_log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Writer(Protocol):
+    leader: Leader
+    commits: Commits
+
+    def change(self, actor: str, operation: Callable[[Draft], T]) -> T: ...
+    def wake(self) -> None: ...
+
+
+class Sessions:
+    def __init__(self, writer: Writer, region: str) -> None:
+        self._writer, self._region = writer, region
+        self._state, self._heartbeats = writer.leader.state, writer.leader.heartbeats
+        self._sessions: dict[str, Session] = {}
+        self._reports: deque[tuple[Session, Report]] = deque()
+        self._receipts: deque[tuple[int, Session, int]] = deque()  # each after the index that it waits for
+        self._echoes: set[int] = set()  # entries that only repeat what nodes said, and that they need not hear
+
+    def __len__(self) -> int:
+        return len(self._sessions)
+
+    def of(self, node_id: str) -> Session:
+        if session := self._sessions.get(node_id):
+            return session
+        name = nodes.find(self._state, node_id).fingerprint.name
+        raise Unavailable(f'Node "{name}" is not connected just now. See `steppe node status {node_id[:8]}`.')
+
+    def usage_of(self, allocation_id: str) -> Usage | None:
+        allocation = self._state.allocations.get(allocation_id)
+        session = self._sessions.get(allocation.node_id) if allocation else None
+        return session.usage.get(allocation_id) if session else None
+
+    async def serve(self, socket: web.WebSocketResponse) -> None:
+        """Until either end hangs up."""
+        try:
+            async with asyncio.timeout(_HELLO_SECONDS):
+                hello = await _receive(socket)
+            if isinstance(hello, Hello):
+                await self._converse(socket, self._admit(socket, hello))
+        except (TimeoutError, Unavailable):
+            pass  # it dials again
+        except Refusal as refusal:
+            _log.warning("Rejected a node: %s", refusal)
+            await self._writer.commits.settle()
+            await socket.send_bytes(encode(Rejected(str(refusal))))
+
+    @property
+    def has_reports(self) -> bool:
+        return bool(self._reports)
+
+    def take_reports(self) -> None:
+        """Write what many nodes have reported as one entry."""
+        accounts: list[tuple[str, AllocationReport]] = []
+        heard: dict[Session, int] = {}
+        while self._reports and len(accounts) < REPORTS_PER_ENTRY:
+            session, report = self._reports.popleft()
+            accounts += [(session.node_id, each) for each in report.allocations]
+            heard[session] = report.sequence
+        before = self._state.index
+        self._writer.change("node", lambda draft: allocations.report(draft, accounts))
+        if self._state.index > before:
+            self._echoes.add(self._state.index)
+        self._receipts += [(self._state.index, session, sequence) for session, sequence in heard.items()]
+        self._send_receipts()
+
+    def reveal(self, batch: list[Effects]) -> None:
+        """Tell nodes of entries that have become durable."""
+        sessions = self._sessions
+        for effects in batch:
+            if effects.index in self._echoes:
+                self._echoes.remove(effects.index)
+                continue
+            for before, after in effects.allocations:
+                either = after or before
+                assert either is not None
+                session = sessions.get(either.node_id)
+                if session and session.as_of < effects.index and _concerns_node(before, after):
+                    session.order(either.id, after)
+            for old, new in effects.nodes:
+                if old and (session := sessions.get(old.id)) and session.as_of < effects.index:
+                    if new is None or new.status != "ready":
+                        session.hang_up()
+                    elif new.meta != old.meta:
+                        session.order_meta(new.meta)
+        self._send_receipts()
+
+    def hang_up(self) -> None:
+        for session in self._sessions.values():
+            session.hang_up()
+
+    def _admit(self, socket: web.WebSocketResponse, hello: Hello) -> Session:
+        if hello.version > LINK_VERSION:
+            raise Invalid(
+                f"It speaks link version {hello.version}, and this server {LINK_VERSION}. Upgrade the server."
+            )
+        node_id, state = hello.node_id, self._state
+        self._writer.change("node", lambda draft: nodes.join(draft, node_id, hello.secret, hello.fingerprint))
+        self._heartbeats.beat(node_id, time.time_ns())
+        if earlier := self._sessions.get(node_id):
+            earlier.hang_up()
+        session = self._sessions[node_id] = Session(node_id, socket, state.index)
+        everything = state.find_allocations(state.node_scope(node_id).allocations)
+        session.send(Welcome(self._heartbeats.interval_ns, self._region))
+        session.send(orders_for(everything, meta=state.nodes[node_id].meta, complete=True))
+        return session
+
+    async def _converse(self, socket: web.WebSocketResponse, session: Session) -> None:
+        writer = None
+        try:
+            await self._writer.commits.settle()
+            writer = asyncio.create_task(session.write())
+            while (message := await _receive(socket)) and not session.closing:
+                self._hear(session, message)
+        finally:
+            if self._sessions.get(session.node_id) is session:
+                del self._sessions[session.node_id]
+            session.calls.close()
+            if writer:
+                writer.cancel()
+
+    def _hear(self, session: Session, message: FromNode) -> None:
+        match message:
+            case Report():
+                self._reports.append((session, message))
+                self._writer.wake()
+            case Heartbeat():
+                node = self._state.nodes.get(session.node_id)
+                if node and node.status == "ready":
+                    self._heartbeats.beat(node.id, time.time_ns())
+                session.usage = message.usage
+                session.send(HeartbeatEcho(self._heartbeats.interval_ns))
+            case StreamFrame():
+                session.calls.receive(message)
+
+    def _send_receipts(self) -> None:
+        while self._receipts and self._receipts[0][0] <= self._writer.commits.durable:
+            _, session, sequence = self._receipts.popleft()
+            session.send(Receipt(sequence))
+
+
+async def _receive(socket: web.WebSocketResponse) -> FromNode | None:
+    frame = await socket.receive()
+    if frame.type is not WSMsgType.BINARY:
+        return None
+    try:
+        return decode_from_node.decode(frame.data)
+    except (msgspec.DecodeError, ValueError) as error:
+        raise Invalid(f"Its message could not be read ({error}). Upgrade the server before its nodes.") from None
+
+
+def _concerns_node(before: Allocation | None, after: Allocation | None) -> bool:
+    """Once one has ended, all that its node still needs to hear is that it may be forgotten."""
+    return before is None or after is None or not before.ended

@@ -1,0 +1,172 @@
+"""One spell as the leader: a state, and everything that follows it. After a failure all of it is thrown away."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from random import Random
+from typing import TypeVar
+
+from steppe.config.settings import ServerSettings
+from steppe.control.agenda import NEVER
+from steppe.control.draft import Draft
+from steppe.control.leader import Leader, Rules, StateSpoiled
+from steppe.control.scheduling import Guard
+from steppe.control.watchers.collector import Retention
+from steppe.control.watchers.heartbeats import HeartbeatRules
+from steppe.journal.base import Journal
+from steppe.journal.replay import Recovery
+from steppe.model.base import SECOND
+from steppe.model.errors import Unavailable
+from steppe.server.commits import Commits
+from steppe.server.compactor import Compactor
+from steppe.server.sessions import Sessions
+from steppe.server.watches import Watches
+from steppe.state.effects import Effects
+
+MAX_BACKLOG_BYTES = 16 << 20  # past this the scheduler waits for the disk
+_TICK_NS = SECOND  # the longest between two turns, so that a stall or a jump of the clock shows
+_STALL_NS = 2 * SECOND
+
+T = TypeVar("T")
+
+
+class Term:
+    def __init__(
+        self, journal: Journal, recovery: Recovery, settings: ServerSettings, region: str, guard: Guard
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._turned_ns = time.time_ns()
+        self.state = recovery.state
+        self.watches = Watches()
+        self.commits = Commits(journal, self.state.index, self._reveal)
+        self.leader = Leader(
+            self.state, _rules(settings), now_ns=self._turned_ns, rng=Random(), record=self._record, guard=guard
+        )
+        self.sessions = Sessions(self, region)
+        self.compactor = Compactor(journal, self.commits, recovery)
+        self.ended: str | None = None  # why, in words for whoever was waiting
+        self._failure: asyncio.Future[None] = self._loop.create_future()
+        self._turn_is_due = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_ns = NEVER
+
+    def change(self, actor: str, operation: Callable[[Draft], T]) -> T:
+        """Apply an operation at once. Reveal nothing of the result before `commits.settle` returns."""
+        if self.ended is not None:
+            raise Unavailable(self.ended)
+        draft = self.leader.draft(time.time_ns())
+        result = operation(draft)
+        try:
+            self.leader.commit(draft, actor)
+        except StateSpoiled as error:
+            raise Unavailable(self._fail(error)) from error
+        self.wake()
+        return result
+
+    def wake(self) -> None:
+        """Have the leader look for work, once the requests that have already arrived are handled."""
+        if not self._turn_is_due:
+            self._turn_is_due = True
+            self._loop.call_soon(self._turn)
+
+    async def run(self) -> None:
+        """Until it is ended or cancelled; raises if the journal or the leader fails."""
+        duties = [asyncio.create_task(self.commits.run()), asyncio.create_task(self.compactor.run())]
+        self.wake()
+        try:
+            done, _ = await asyncio.wait([self._failure, *duties], return_when=asyncio.FIRST_COMPLETED)
+            for each in done:
+                each.result()
+        except Exception as error:
+            self.end(_unconfirmed(error))
+            raise
+        finally:
+            self.end("The server is stopping. Try again once it is back.")
+            for duty in duties:
+                duty.cancel()
+            await asyncio.gather(*duties, return_exceptions=True)
+
+    def end(self, why: str) -> None:
+        if self.ended is None:
+            self.ended = why
+            self.commits.abandon(why)
+            self.watches.wake_all()
+            self.sessions.hang_up()
+        if self._timer:
+            self._timer.cancel()
+        if not self._failure.done():
+            self._failure.set_result(None)
+
+    def _record(self, entry: bytes, effects: Effects) -> None:
+        self.commits.add(entry, effects)
+        self.watches.follow(effects)
+
+    def _reveal(self, batch: list[Effects]) -> None:
+        self.sessions.reveal(batch)
+        self.wake()
+
+    def _turn(self) -> None:
+        """Flushing comes last, so that a job, its evaluation and its placements share one fsync."""
+        if self.ended is not None:
+            return
+        now_ns = time.time_ns()
+        if abs(now_ns - self._turned_ns) > _TICK_NS + _STALL_NS:
+            self.leader.heartbeats.excuse(now_ns)
+        self._turned_ns = now_ns
+        has_room = self.commits.backlog_bytes < MAX_BACKLOG_BYTES
+        try:
+            if has_room and self.sessions.has_reports:
+                self.sessions.take_reports()
+            if has_room and self.leader.next_step_ns <= now_ns:
+                self.leader.step(now_ns)
+        except Exception as error:
+            self._fail(error)
+            return
+        self.commits.flush()
+        self._turn_is_due = False
+        next_ns = 0 if self.sessions.has_reports else self.leader.next_step_ns
+        if has_room and next_ns <= now_ns:
+            self.wake()
+        else:
+            self._set_timer(min(next_ns if has_room else NEVER, now_ns + _TICK_NS), now_ns)
+
+    def _set_timer(self, time_ns: int, now_ns: int) -> None:
+        if time_ns < self._timer_ns:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_ns = time_ns
+            self._timer = self._loop.call_later((time_ns - now_ns) / SECOND, self._ring)
+
+    def _ring(self) -> None:
+        self._timer, self._timer_ns = None, NEVER
+        self.wake()
+
+    def _fail(self, error: Exception) -> str:
+        if not self._failure.done():
+            self._failure.set_exception(error)
+        self.end(why := _unconfirmed(error))
+        return why
+
+
+def _unconfirmed(error: Exception) -> str:
+    cause = str(error) if isinstance(error, Unavailable) else f"The server met a fault ({error}); its log has more."
+    return f"{cause} The request was not confirmed; try it again shortly."
+
+
+def _rules(settings: ServerSettings) -> Rules:
+    return Rules(
+        HeartbeatRules(
+            settings.min_heartbeat_ttl_ns,
+            settings.max_heartbeats_per_second,
+            settings.heartbeat_grace_ns,
+            settings.failover_heartbeat_ttl_ns,
+        ),
+        Retention(
+            settings.gc_interval_ns,
+            settings.job_gc_threshold_ns,
+            settings.eval_gc_threshold_ns,
+            settings.batch_eval_gc_threshold_ns,
+            settings.deployment_gc_threshold_ns,
+            settings.node_gc_threshold_ns,
+        ),
+    )
