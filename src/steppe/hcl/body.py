@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from steppe.hcl.convert import to_string
 from steppe.hcl.evaluate import Scope, evaluate_as, located
 from steppe.hcl.functions.signature import strings
+from steppe.hcl.schema import Scalar, Shape
 from steppe.hcl.source import HclError, Span, quote
 from steppe.hcl.syntax import Argument, Block, Body, Expression, JsonString, Literal, Object, Reference, Tuple
 from steppe.hcl.values import entries
@@ -55,11 +56,11 @@ def json_blocks(name: str, span: Span, value: Expression, count: int, labels: tu
                 yield from json_blocks(name, label_span, inner, count, (*labels, label))
 
 
-def expanded(body: Body, label_counts: LabelCounts, scope: Scope) -> Iterator[tuple[Argument | Block, Scope]]:
+def expanded(body: Body, shape: Shape, scope: Scope) -> Iterator[tuple[Argument | Block, Scope]]:
     """Each item with the scope to evaluate it in: a dynamic block's copies each have their own."""
-    for item in contents(body, lambda name: 1 if name == "dynamic" else label_counts(name)):
+    for item in contents(body, lambda name: 1 if name == "dynamic" else shape.label_count(name)):
         if isinstance(item, Block) and item.name == "dynamic":
-            yield from _copies(item, label_counts, scope)
+            yield from _copies(item, shape, scope)
         else:
             yield item, scope
 
@@ -71,11 +72,11 @@ def pay_for(block: Block, scope: Scope) -> None:
         raise located(error, block.span) from None
 
 
-def _copies(dynamic: Block, label_counts: LabelCounts, scope: Scope) -> Iterator[tuple[Block, Scope]]:
+def _copies(dynamic: Block, shape: Shape, scope: Scope) -> Iterator[tuple[Block, Scope]]:
     if len(dynamic.labels) != 1:
         raise HclError(dynamic.span, 'A dynamic block takes one label, the kind of block to make: dynamic "task" {.')
     (name,) = dynamic.labels
-    if label_counts(name) is None:
+    if name not in shape.words or isinstance(shape.words[name].kind, Scalar):
         yield Block(dynamic.span, name, (), ()), scope  # for the caller to refuse, even if there would be no copies
     pay_for(dynamic, scope)
     arguments: dict[str, Expression] = {}
@@ -90,7 +91,7 @@ def _copies(dynamic: Block, label_counts: LabelCounts, scope: Scope) -> Iterator
             arguments[item.name] = item.expression
     if "for_each" not in arguments or len(bodies) != 1:
         raise HclError(dynamic.span, "A dynamic block needs for_each and exactly one content block.")
-    if label_counts(name) and "labels" not in arguments:
+    if shape.label_count(name) and "labels" not in arguments:
         raise HclError(dynamic.span, f"Each {name} block needs a name. Add labels = [{name}.key] or the like.")
     iterator = _iterator_name(arguments["iterator"]) if "iterator" in arguments else name
     for key, value in evaluate_as(arguments["for_each"], scope, entries, 'Invalid value for "for_each": '):

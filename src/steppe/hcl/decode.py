@@ -16,11 +16,10 @@ def decode(block: Block, shape: Shape, scope: Scope) -> Data:
     pay_for(block, scope)
     check_labels(block, 1 if shape.label else 0)
     data = shape.empty()
-    data |= {field.key: copy.copy(field.default) for field in shape.fields if field.default is not None}
     if shape.label:
         data[shape.label] = block.labels[0]
     seen: dict[str, Span] = {}
-    for item, inner in expanded(block.body, shape.label_count, scope):
+    for item, inner in expanded(block.body, shape, scope):
         field = shape.words.get(item.name)
         if field is None:
             raise _unknown(item, block, shape)
@@ -37,6 +36,8 @@ def decode(block: Block, shape: Shape, scope: Scope) -> Data:
     for field in shape.fields:
         if field.required and field.word not in seen:
             raise HclError(block.span, f"{quote(field.word)} is required in {_place(block)}, but is missing.")
+        if field.default is not None and data[field.key] is None:
+            data[field.key] = copy.copy(field.default)
     if shape.finish:
         try:
             shape.finish(data)

@@ -24,6 +24,9 @@ T = TypeVar("T")
 _MAX_DEPTH = 2 * MAX_NESTING
 _CAUGHT_ERROR_STEPS = 10
 _NOUNS = {"var": "variable", "local": "local value"}
+# Terraform's conversions, which people reach for in job files.
+_CONVERSIONS = {f"to{kind}": kind for kind in ("string", "number", "bool")}
+_CONVERSIONS |= {f"to{kind}": f"{kind}(string)" for kind in ("list", "set", "map")}
 
 
 class Scope(msgspec.Struct, frozen=True):
@@ -253,8 +256,10 @@ def _call(node: syntax.Call, scope: Scope) -> Value:
     if node.name in _SPECIAL_FORMS:
         return _SPECIAL_FORMS[node.name](node.arguments, scope)
     if node.name not in scope.functions:
-        known = [*scope.functions, *_SPECIAL_FORMS]
-        raise HclError(node.span, f"There is no function named {quote(node.name)}.", node.name, known)
+        message = f"There is no function named {quote(node.name)}."
+        if node.name in _CONVERSIONS:
+            raise Invalid(f"{message} Write convert(VALUE, {_CONVERSIONS[node.name]}).")
+        raise HclError(node.span, message, node.name, [*scope.functions, *_SPECIAL_FORMS])
     arguments = [evaluate(argument, scope) for argument in node.arguments]
     if node.expand_last:
         last = scope.budget.weigh(arguments.pop())

@@ -19,7 +19,6 @@ _LINE_TEXT = re.compile(r"(?:[^\n$%]+|\$(?!\$?\{)|%(?!%?\{))++\n?|\n")
 _ESCAPED_OPENER = re.compile(r"\$(\$\{)|%(%\{)")
 _HEREDOC = re.compile(rf"<<(-?)({NAME.pattern})\r?\n")
 _LONE_WORD = re.compile(rf"[^\S\n]*+({NAME.pattern})[^\S\n]*$", re.MULTILINE)
-_PLAINLY_WRITTEN = re.compile(r"\$\{ *+[^~\s][^\n~]*\}")
 _DIRECTIVES = ("if", "else", "endif", "for", "endfor")
 
 
@@ -155,7 +154,7 @@ class TemplateParser:
             span = error.span if near else Span(cursor.source, start, start + 2)
             raise HclError(span, f"This {what} is not valid. {error.message} {remedy}") from None
         span = cursor.span(start)
-        if not keyword and isinstance(expression, Reference) and _PLAINLY_WRITTEN.fullmatch(span.text):
+        if not keyword and isinstance(expression, Reference) and span.text[2:-1].strip(" ") == expression.span.text:
             expression = msgspec.structs.replace(expression, written=span.text)
         return _Tag(span, strip_before, strip_after, keyword, expression, key_name, value_name)
 

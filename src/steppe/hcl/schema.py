@@ -41,7 +41,7 @@ class Field(msgspec.Struct, frozen=True):
     word: str  # in HCL; empty if only the API's JSON has it
     key: str  # in the result; one that starts with "_" is for the shape's `finish`, and is dropped after it
     kind: Scalar | Entries | Nested
-    default: Any = None  # filled in when reading HCL, in place of the kind's zero
+    default: Any = None  # filled in when HCL leaves the argument out or sets it to null
     required: bool = False
     only_if_set: bool = False  # left out of the result unless it was written
 

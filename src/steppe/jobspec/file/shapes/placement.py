@@ -1,6 +1,6 @@
 """Constraints, affinities and spreads."""
 
-from steppe.hcl.schema import MAYBE_FLAG, MAYBE_TEXT, TEXT, Data, Field, many, nullable, whole
+from steppe.hcl.schema import MAYBE_FLAG, MAYBE_TEXT, TEXT, Data, Field, Scalar, many, nullable, whole
 
 # `regexp = "^a"` is short for an operator and a value. Where a block has several, the last of these wins.
 _CONSTRAINT_SHORTHANDS = ("version", "semver", "regexp", "set_contains")
@@ -9,10 +9,11 @@ _AFFINITY_SHORTHANDS = ("version", "semver", "regexp", "set_contains_any", "set_
 _INERT_WORDS = ("set_contains_any", "set_contains_all", "is_set", "is_not_set")
 
 _WEIGHT = nullable(whole(-128, 127))
+_TEXT_OR_NULL = Scalar(lambda value: "" if value is None else TEXT.read(value), str, "")
 _RULE = (
-    Field("attribute", "LTarget", TEXT),
-    Field("value", "RTarget", TEXT),
-    Field("operator", "Operand", TEXT),
+    Field("attribute", "LTarget", _TEXT_OR_NULL),
+    Field("value", "RTarget", _TEXT_OR_NULL),
+    Field("operator", "Operand", _TEXT_OR_NULL),
 )
 
 

@@ -68,7 +68,7 @@ _ARTIFACTS = many(
 )
 
 _CHANGE_SCRIPT = one(
-    Field("command", "Command", MAYBE_TEXT, default=""),
+    Field("command", "Command", MAYBE_TEXT),
     Field("args", "Args", TEXTS, default=[]),
     Field("timeout", "Timeout", MAYBE_DURATION, default=5 * SECOND),
     Field("fail_on_error", "FailOnError", MAYBE_FLAG, default=False),
