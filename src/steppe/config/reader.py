@@ -31,6 +31,8 @@ class Reader:
         self._scope = Scope()
 
     def read(self, source: Source) -> None:
+        if not source.text.strip():
+            self.warnings.append(f"{source.name} is empty.")
         self._scope = Scope()
         self._section((), AGENT, parse_legacy_file(source))
 

@@ -13,8 +13,10 @@ from steppe.model.errors import Invalid
 NAME = re.compile(r"[^\W\d][\w\u0300-\u036f-]*")
 
 _MAX_ITEMS = 300_000
-_SPACE = re.compile(r"(?:[ \t]+|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
-_SPACE_AND_LINES = re.compile(r"(?:[ \t\n]+|\r\n|(?:#|//)[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+# A line comment stops at a lone CR, or it would swallow the whole of a file whose lines end that way.
+_COMMENT = r"(?:#|//)[^\r\n]*+(?:\r++$)?|/\*.*?\*/"
+_SPACE = re.compile(rf"(?:[ \t]+|{_COMMENT})*+", re.DOTALL | re.MULTILINE)
+_SPACE_AND_LINES = re.compile(rf"(?:[ \t\n]+|\r\n|{_COMMENT})*+", re.DOTALL | re.MULTILINE)
 _ESCAPE = re.compile(r'\\(?:([nrt"\\])|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8}))')
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
 _CURLY_QUOTES = "\u201c\u201d\u2018\u2019"

@@ -79,7 +79,7 @@ class TemplateParser:
         start = cursor.position
         opening = cursor.match(_HEREDOC)
         if opening is None:
-            raise cursor.error('A heredoc starts with "<<" and a word, and nothing may follow on that line: <<EOT')
+            raise cursor.error('A heredoc starts with "<<" and a word (<<EOT). Nothing may follow, not even a space.')
         pieces: list[_Piece] = []
         while not ((word := _LONE_WORD.match(cursor.text, cursor.position)) and word[1] == opening[2]):
             if cursor.at_end():
