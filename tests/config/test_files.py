@@ -1,0 +1,172 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from steppe.config.files import load_settings
+from steppe.config.settings import AgentSettings, NodeSettings, ServerSettings
+from steppe.model.base import MINUTE, SECOND
+from steppe.model.cluster import SchedulerSettings
+from steppe.model.errors import Invalid
+from steppe.model.group import Size
+from steppe.model.node import DeviceGroup
+
+RAW_EXEC = 'plugin "raw_exec" { config { enabled = true } }\n'
+
+
+def client(body):
+    return f"client {{ enabled = true\n{body}\n}}\n"
+
+
+def server(body):
+    return f"server {{ enabled = true\n{body}\n}}\n"
+
+
+def node(**fields):
+    return AgentSettings(node=NodeSettings(**fields))
+
+
+SETTINGS = {
+    "the top level": (
+        'name = "a", datacenter = "east", data_dir = "/d", log_level = "warn", ports { http = "5000" }',
+        AgentSettings(name="a", datacenter="east", data_dir=Path("/d"), log_level="WARN", port=5000),
+    ),
+    "the HTTP address beats bind_addr": (
+        'addresses { http = "::1" }\nbind_addr = "0.0.0.0"',
+        AgentSettings(bind_address="::1"),
+    ),
+    "a server's timers": (
+        server('heartbeat_grace = "5s"\njob_gc_interval = "1m"'),
+        AgentSettings(server=ServerSettings(heartbeat_grace_ns=5 * SECOND, gc_interval_ns=MINUTE)),
+    ),
+    "the scheduler's first settings": (
+        server(
+            'default_scheduler_config { scheduler_algorithm = "spread"\n'
+            "preemption_config { batch_scheduler_enabled = true } }"
+        ),
+        AgentSettings(
+            server=ServerSettings(default_scheduler_config=SchedulerSettings(algorithm="spread", preempt_batch=True))
+        ),
+    ),
+    "Nomad's RPC port stands for the HTTP port": (
+        client('servers = ["a:4647", "b:5000", "::1", "https://c:4647/"]\nserver_join { retry_join = ["a"] }'),
+        node(servers=("http://a:4646", "http://b:5000", "http://[::1]:4646", "https://c:4647")),
+    ),
+    "reserved resources": (
+        client('reserved { cpu = 500, memory = 256, reserved_ports = "22, 80-82" }'),
+        node(reserved=Size(cpu=500, memory_mb=256), reserved_ports=(22, 80, 81, 82)),
+    ),
+    "meta": (
+        client('meta { "a.b" = 1, c.d = true, e = "${x}" }'),
+        node(meta={"a.b": "1", "c.d": "true", "e": "${x}"}),
+    ),
+    "a device": (
+        client('device "nvidia/gpu/H100" { ids = ["a", "b"]\nattributes { memory = "80 GiB" } }'),
+        node(devices=(DeviceGroup("nvidia", "gpu", "H100", ("a", "b"), {"memory": "80 GiB"}),)),
+    ),
+    "raw_exec by its plugin block": (RAW_EXEC + client(""), node(raw_exec=True)),
+    "raw_exec by its option": (client('options = { "driver.raw_exec.enable" = "1" }'), node(raw_exec=True)),
+    "raw_exec off the allowlist": (RAW_EXEC + client('options { "driver.allowlist" = "docker" }'), node()),
+    "raw_exec on the denylist": (RAW_EXEC + client('options { "driver.denylist" = "exec,raw_exec" }'), node()),
+    "JSON, with blocks as lists": (
+        '{"client": [{"enabled": true, "meta": [{"a": "b"}]}], "plugin": {"raw_exec": {"config": {"enabled": true}}}}',
+        node(meta={"a": "b"}, raw_exec=True),
+    ),
+    "a role that is off asks for nothing": ("server { enabled = false, bootstrap_expect = 3 }", AgentSettings()),
+}
+
+WARNINGS = {
+    "ports { serf = 4648 }": "1.hcl:1: ports.serf has no effect",
+    'consul { address = "a" }': "Steppe does not use Consul",
+    'plugin "docker" {}': "plugin.docker has no effect",
+    'plugin "rawexec" {}': 'Did you mean "raw_exec"?',
+    "acl { enabled = false }": "that is how Steppe works anyway",
+    server("bootstrap_expect = 1"): "that is how Steppe works anyway",
+    'client { node_class = "a" }': "no effect without enabled = true",
+    "\n": "1.hcl is empty",
+}
+
+REFUSALS = {
+    '\ndatacentre = "a"': '1.hcl:2:1: There is no setting "datacentre" in the top level. Did you mean "datacenter"?',
+    'node_class = "a"': "It belongs in client.",
+    "region = east": "Text needs quotes",
+    "client {": "never closed",
+    "client = true": '"client" is a block',
+    "ports { http = 70000 }": "from 1 to 65535",
+    'log_level = "debgu"': "not one of TRACE, DEBUG",
+    'bind_addr = "a:4646"': "The port goes in ports",
+    'bind_addr = "{{ GetPrivateIP }}"': "does not expand address templates",
+    "acl { enabled = true }": "asks for access control",
+    "tls { rpc = true }": "asks for TLS",
+    server("bootstrap_expect = 3"): "asks for a cluster of several servers",
+    server('min_heartbeat_ttl = "0s"'): "more than zero",
+    client('host_volume "a" { path = "/a" }'): "asks for host volumes",
+    client('servers = ["a b"]'): "not a server's address",
+    client('reserved { reserved_ports = "9-1" }'): "not a port or a range",
+    client("min_dynamic_port = 40000"): "is above max_dynamic_port",
+    client('device "gpu" { ids = ["a"] }'): "vendor/type/model",
+    client('device "a/b/c" { ids = ["a", "a"] }'): "all different",
+    "a " * 5000: "nested more than 64",
+}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(*texts, **roles):
+        paths = [tmp_path / f"{number}.hcl" for number in range(1, len(texts) + 1)]
+        for path, text in zip(paths, texts, strict=True):
+            path.write_text(text)
+        return load_settings(paths, **roles)
+
+    return load
+
+
+@pytest.mark.parametrize(("text", "expected"), SETTINGS.values(), ids=SETTINGS)
+def test_settings(load, text, expected):
+    assert load(text) == (expected, [])
+
+
+@pytest.mark.parametrize(("text", "words"), WARNINGS.items(), ids=WARNINGS.values())
+def test_what_has_no_effect_gives_a_warning(load, text, words):
+    (warning,) = load(text)[1]
+    assert words in warning
+
+
+@pytest.mark.parametrize(("text", "words"), REFUSALS.items(), ids=REFUSALS.values())
+def test_refusal(load, text, words):
+    with pytest.raises(Invalid, match=re.escape(words)):
+        load(text)
+
+
+def test_a_flag_turns_a_role_on(load):
+    assert load(server=True) == (AgentSettings(server=ServerSettings()), [])
+    assert load('client { node_class = "a" }', node=True) == (node(node_class="a"), [])
+
+
+def test_a_later_file_replaces_values_and_adds_to_meta(load):
+    first, second = client('node_class = "a"\nmeta { x = 1, y = 1 }'), 'client { node_class = "b"\nmeta { y = 2 } }'
+    assert load(first, second)[0] == node(node_class="b", meta={"x": "1", "y": "2"})
+
+
+def test_only_the_switch_itself_takes_a_request_back(load):
+    assert load("acl { enabled = true }", "acl { enabled = false }")[0] == AgentSettings()
+    with pytest.raises(Invalid, match="access control"):
+        load("acl { enabled = true }", 'acl { token_ttl = "1m" }')
+
+
+def test_all_that_is_unsupported_is_reported_at_once(load):
+    with pytest.raises(Invalid, match=r"(?s)access control.*TLS"):
+        load("acl { enabled = true }\ntls { http = true }")
+
+
+def test_a_folder_is_read_in_the_order_of_its_names(tmp_path):
+    assert "has no .hcl or .json files" in load_settings([tmp_path])[1][0]
+    files = {"b.json": '{"name": "b"}', "a.hcl": 'name = "a", region = "r"', "c.hcl.bak": "?", ".d.hcl": "?"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert load_settings([tmp_path]) == (AgentSettings(name="b", region="r"), [])
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(Invalid, match=r"absent\.hcl.*No such file"):
+        load_settings([tmp_path / "absent.hcl"])

@@ -1,0 +1,4 @@
+# error: line 3: convert
+job "j" {
+  datacenters = toset(["a"])
+}
