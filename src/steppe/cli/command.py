@@ -105,7 +105,25 @@ class _GeneralOption(click.Option):
     """A flag that every command has. Help lists these apart."""
 
 
-class Command(click.Command):
+class OfflineCommand(click.Command):
+    """Shows and completes its flags with one dash, as Nomad's users know them."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, general in (("Flags", False), ("General flags", True)):
+            options = [each for each in self.get_params(ctx) if isinstance(each, _GeneralOption) == general]
+            records = [each.get_help_record(ctx) for each in options if isinstance(each, click.Option)]
+            if rows := [(names.replace("--", "-"), text) for names, text in filter(None, records)]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        if not incomplete.startswith("-") or incomplete.startswith("--"):
+            return super().shell_complete(ctx, incomplete)
+        found = super().shell_complete(ctx, f"-{incomplete}")
+        return [CompletionItem(item.value[1:], help=item.help) for item in found]
+
+
+class Command(OfflineCommand):
     """Calls its function with an `Invocation` first. What the function returns is the exit status."""
 
     def __init__(self, *args: Any, error_status: int = 1, **settings: Any) -> None:
@@ -126,19 +144,6 @@ class Command(click.Command):
             cli.err.error(str(refusal))
             exit_status = self.error_status
         ctx.exit(exit_status or 0)
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, general in (("Flags", False), ("General flags", True)):
-            options = [each for each in self.get_params(ctx) if isinstance(each, _GeneralOption) == general]
-            records = [each.get_help_record(ctx) for each in options if isinstance(each, click.Option)]
-            with formatter.section(title):
-                formatter.write_dl([(names.replace("--", "-"), text) for names, text in filter(None, records)])
-
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        if not incomplete.startswith("-") or incomplete.startswith("--"):
-            return super().shell_complete(ctx, incomplete)
-        found = super().shell_complete(ctx, f"-{incomplete}")
-        return [CompletionItem(item.value[1:], help=item.help) for item in found]
 
 
 def command(*, error_status: int = 1, flags_first: bool = False) -> Callable[[Callable[..., int | None]], Command]:

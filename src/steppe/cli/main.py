@@ -52,7 +52,7 @@ _OPERATOR = {
     "snapshot": Menu("Save and restore the cluster's state.", _commands("operator.snapshot", "save", "restore")),
 }
 _STEPPE = {
-    **_commands("agent", "agent", "simulate"),
+    **_commands("agent", "agent"),
     **_commands("cluster", "status", "version", "agent-info"),
     **_commands("completion", "completion"),
     **{name: _JOB[name] for name in ("run", "plan", "validate", "stop", "start")},
@@ -71,6 +71,7 @@ _STEPPE = {
     "service": Menu("Look up registered services.", _commands("service", "list_", "info")),
     "server": Menu("Inspect the servers.", _commands("cluster", "members")),
     "system": Menu("Maintain the cluster's state.", _commands("cluster", "gc")),
+    "simulate": Menu("Try Steppe at scale, without the machines.", _commands("simulate", "nodes")),
     "operator": Menu("Control the whole cluster.", _OPERATOR),
 }
 

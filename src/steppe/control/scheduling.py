@@ -9,7 +9,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import msgspec
 
@@ -38,6 +38,7 @@ EVALUATIONS_PER_ROUND = 32
 ALLOCATIONS_PER_ROUND = 4000
 COST_OF_A_TURN = 40  # in allocations
 
+T = TypeVar("T")
 Guard = Callable[[], AbstractContextManager[object]]
 
 
@@ -123,6 +124,15 @@ class Scheduling:
         budget = self.schedulers * ALLOCATIONS_PER_ROUND
         while budget > 0 and (key := self._waiting.take_next()):
             budget -= COST_OF_A_TURN + self._serve(key, now_ns)
+
+    def rehearse(self, work: Callable[[NodeDatabase], T]) -> T:
+        """Try something out on the node database, under the same limit on its cost as a job's turn."""
+        try:
+            with self._guard():
+                return work(self.nodes)
+        except TooCostly:
+            self.rebuild()  # it was cut off at an arbitrary point
+            raise
 
     def _start(self, key: JobKey, now_ns: int) -> None:
         delivery = self.broker.take(key)

@@ -61,6 +61,9 @@ class Sessions:
     def __len__(self) -> int:
         return len(self._sessions)
 
+    def __contains__(self, node_id: str) -> bool:
+        return node_id in self._sessions
+
     def of(self, node_id: str) -> Session:
         if session := self._sessions.get(node_id):
             return session

@@ -14,13 +14,24 @@ from steppe.model.cluster import ALL_POOLS, DEFAULT_NAMESPACE, DEFAULT_POOL, Nam
 from steppe.model.deployment import Deployment
 from steppe.model.evaluation import Evaluation
 from steppe.model.group import Group
-from steppe.model.job import Job, JobKey, JobRecord
+from steppe.model.job import Job, JobKey, JobRecord, JobStatus
 from steppe.model.node import Node
 from steppe.state.effects import Effects
 from steppe.state.scopes import Children, Ids, JobScope, NodeScope
 
 FIRST_INDEX = 1  # of the empty cluster; Nomad's clients take 0 to mean "no index"
-TABLES = ("jobs", "allocations", "evaluations", "deployments", "nodes", "services", "namespaces", "pools", "settings")
+TABLES = (
+    "jobs",
+    "allocations",
+    "evaluations",
+    "deployments",
+    "nodes",
+    "services",
+    "summaries",
+    "namespaces",
+    "pools",
+    "settings",
+)
 _NO_JOB, _NO_NODE = JobScope(), NodeScope()
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -42,6 +53,7 @@ class State:
 
         self.job_scopes: dict[JobKey, JobScope] = {}
         self.node_scopes: dict[str, NodeScope] = {}
+        self.jobs_by_status: dict[JobStatus, int] = {"pending": 0, "running": 0, "dead": 0}
         self.system_jobs: dict[JobKey, None] = {}  # those that want a place on any node that joins
         self.services: dict[tuple[str, str], Ids] = {}  # namespace and name to the allocations that register it
         self.table_indexes = dict.fromkeys(TABLES, FIRST_INDEX)
@@ -107,6 +119,9 @@ class State:
         key = job.key
         before = self.jobs.get(key)
         self.jobs[key] = record
+        self.jobs_by_status[record.status] += 1
+        if before:
+            self.jobs_by_status[before.status] -= 1
         self._touch_job(key)
         if job.runs_on_every_node and not job.is_template and record.status != "dead":
             self.system_jobs[key] = None
@@ -119,6 +134,7 @@ class State:
 
     def remove_job(self, key: JobKey) -> None:
         before = self.jobs.pop(key)
+        self.jobs_by_status[before.status] -= 1
         self._touch_job(key)
         self.system_jobs.pop(key, None)
         if before.job.parent_id:
@@ -295,6 +311,8 @@ class State:
 
     def finish(self) -> Effects:
         effects = self.effects
+        if effects.job_scopes:
+            effects.tables.add("summaries")  # derived, so whatever belongs to a job can change one
         for table in effects.tables:
             self.table_indexes[table] = self.index
         for key in effects.job_scopes:

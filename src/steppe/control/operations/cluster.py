@@ -10,6 +10,7 @@ from steppe.model.cluster import (
     ALL_POOLS,
     DEFAULT_NAMESPACE,
     DEFAULT_POOL,
+    Algorithm,
     Maintenance,
     Namespace,
     NodePool,
@@ -69,6 +70,13 @@ def delete_pool(draft: Draft, name: str) -> None:
     jobs = (each.job.id for each in state.jobs.values() if each.job.node_pool == name and each.status != "dead")
     _require_unused(f'Node pool "{name}"', "jobs that have not ended", jobs, "Stop them first.")
     draft.add(changes.DeleteNodePool(name))
+
+
+def algorithm_named(name: str) -> Algorithm:
+    for algorithm in ("binpack", "spread"):
+        if name == algorithm:
+            return algorithm
+    raise Invalid(f'"{name}" is not a scheduler algorithm. Choose binpack or spread.')
 
 
 def put_settings(draft: Draft, settings: SchedulerSettings) -> None:

@@ -1,0 +1,43 @@
+"""An agent: a server, a node or both, started in order and stopped in reverse."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from steppe.agent.process import default_data_folder, running
+from steppe.config.settings import AgentSettings
+
+_log = logging.getLogger(__name__)
+
+
+async def run_agent(settings: AgentSettings, stopping: asyncio.Event, ready: Callable[[str], None]) -> None:
+    """Until `stopping` is set. `ready` is given the API's URL once a server can take jobs."""
+    async with contextlib.AsyncExitStack() as stack:
+        settings = replace(settings, name=settings.name or socket.gethostname(), data_dir=_data_folder(settings, stack))
+        if settings.server:
+            from steppe.agent.serving import start_server  # a node does without the scheduler and NumPy
+
+            ready(await start_server(settings, stack, stopping))
+        else:
+            from steppe.node.agent import NodeAgent
+
+            await stack.enter_async_context(running(NodeAgent(settings).run(), stopping))
+        await stopping.wait()
+        _log.info("Stopping")
+
+
+def _data_folder(settings: AgentSettings, stack: contextlib.AsyncExitStack) -> Path:
+    if settings.data_dir:
+        return settings.data_dir
+    if not settings.dev:
+        _log.info("Keeping data in %s", default_data_folder())
+        return default_data_folder()
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="steppe-", ignore_cleanup_errors=True)))
+    folder.chmod(0o711)  # tasks that run as another user must reach their own folders
+    return folder

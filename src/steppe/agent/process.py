@@ -1,0 +1,65 @@
+"""What an agent asks of the process that it runs in."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from pathlib import Path
+
+_OPEN_FILES = 1 << 20  # one for each node, at least
+
+
+def default_data_folder() -> Path:
+    if os.geteuid() == 0:
+        return Path("/var/lib/steppe")
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "steppe"
+
+
+def start_logging(level: str) -> None:
+    name = {"TRACE": "DEBUG", "WARN": "WARNING", "OFF": "CRITICAL"}.get(level.upper(), level.upper())
+    logging.basicConfig(level=name, format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    logging.getLogger("asyncio").setLevel(logging.WARNING)
+
+
+def tune_for_serving() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    gc.set_threshold(20_000, 20, 50)  # the state holds no cycles, so most collections would find nothing
+    sys.setswitchinterval(0.001)  # or a busy loop keeps the journal's thread waiting for 5 ms at each step
+
+
+def run_until_signal(main: Callable[[asyncio.Event], Coroutine[object, object, None]]) -> None:
+    """The first SIGINT or SIGTERM sets the event, and the second cancels."""
+
+    async def supervise() -> None:
+        stopping = asyncio.Event()
+        task = asyncio.create_task(main(stopping))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(
+                number, lambda: task.cancel() if stopping.is_set() else stopping.set()
+            )
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(supervise())
+
+
+@contextlib.asynccontextmanager
+async def running(work: Coroutine[object, object, None], stopping: asyncio.Event) -> AsyncIterator[None]:
+    """Run it beside the block. If it ends first, that sets `stopping`, and its failure is raised after the block."""
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda _: stopping.set())
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()

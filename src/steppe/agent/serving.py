@@ -1,0 +1,69 @@
+"""Starting a server, its API, and the node that shares its process if there is one."""
+
+import asyncio
+import contextlib
+import logging
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from steppe.agent import listener
+from steppe.agent.process import running, tune_for_serving
+from steppe.api.http.call import Identity
+from steppe.api.http.dispatch import Dispatcher
+from steppe.api.http.routing import Router
+from steppe.api.routes.table import ROUTES
+from steppe.config.settings import AgentSettings
+from steppe.journal.sqlite import SqliteJournal
+from steppe.link.messages import LINK_PATH
+from steppe.model.errors import Unavailable
+from steppe.server.server import Server
+
+_ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_log = logging.getLogger(__name__)
+
+
+async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack, stopping: asyncio.Event) -> str:
+    """Returns the API's URL. Closing the stack stops it all."""
+    assert settings.server is not None and settings.data_dir is not None
+    tune_for_serving()
+    port = stack.enter_context(listener.bind(settings.bind_address, settings.port))
+    host, number = port.getsockname()[:2]
+    identity = Identity(settings.name, settings.datacenter, _ANY_ADDRESS.get(host, host), number, dev=settings.dev)
+    url = f"http://{identity.address}"
+
+    journal = SqliteJournal(settings.data_dir / "server")
+    stack.push_async_callback(journal.close)
+    server = Server(journal, settings.server, settings.region)
+    await server.start()
+    dispatcher = Dispatcher(Router(ROUTES), server, identity)
+    open_to_all = asyncio.Event()
+
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        # Our own node joins first, so that the very first job finds it.
+        if not open_to_all.is_set() and request.path != LINK_PATH:
+            await open_to_all.wait()
+        return await dispatcher(request)
+
+    await stack.enter_async_context(listener.serving(port, handle))
+    await stack.enter_async_context(running(server.run(), stopping))
+    if settings.node:
+        from steppe.node.agent import NodeAgent
+
+        node = NodeAgent(replace(settings, node=replace(settings.node, servers=(url, *settings.node.servers))))
+        dispatcher.identity = identity._replace(node_id=node.node_id)
+        await stack.enter_async_context(running(node.run(), stopping))
+        if settings.dev:
+            stack.push_async_callback(node.end_tasks)
+        await _joined(server, node.node_id, stopping)
+    open_to_all.set()
+    _log.info("Steppe is ready at %s", url)
+    return url
+
+
+async def _joined(server: Server, node_id: str, stopping: asyncio.Event) -> None:
+    while not stopping.is_set():
+        with contextlib.suppress(Unavailable):
+            if node_id in server.term.sessions:
+                return
+        await asyncio.sleep(0.005)

@@ -1,0 +1,183 @@
+"""One request, and all that its handler may do with the server."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from aiohttp import web
+
+from steppe.api.filter.predicate import Kind
+from steppe.api.http.access import Caller, Permission
+from steppe.api.http.listing import Listing, Position, encode_list, select
+from steppe.api.http.parameters import read_number
+from steppe.api.shapes.base import Json
+from steppe.control.draft import Draft
+from steppe.hcl.duration import parse_duration
+from steppe.model.base import MINUTE, SECOND
+from steppe.model.cluster import DEFAULT_NAMESPACE
+from steppe.model.errors import Forbidden, Invalid, Unavailable
+from steppe.model.job import JobKey
+from steppe.server.server import Server
+from steppe.server.term import Term
+from steppe.state.state import State
+
+DEFAULT_WAIT_NS, LONGEST_WAIT_NS = 5 * MINUTE, 10 * MINUTE
+ALL_NAMESPACES = "*"
+
+T = TypeVar("T")
+
+
+class Identity(NamedTuple):
+    """The agent, as it describes itself."""
+
+    name: str
+    datacenter: str
+    host: str
+    port: int
+    node_id: str = ""  # if it is a node too
+    dev: bool = False
+
+    @property
+    def address(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Encoded(NamedTuple):
+    """A body that is too long to encode in one go, in pieces."""
+
+    pieces: list[bytes]
+    content_type: str = "application/json"
+
+
+class Call:
+    def __init__(
+        self, request: web.BaseRequest, server: Server, identity: Identity, caller: Caller, needs: Permission
+    ) -> None:
+        self.request, self.server, self.identity, self.caller, self.needs = request, server, identity, caller, needs
+        self.query: Mapping[str, str] = request.query if request.query_string else {}
+        self.headers: dict[str, str] = {}
+        self.status = 200
+        self.index = 0  # of what the answer shows
+        self.stream: web.StreamResponse | None = None  # once it has begun, no error can be sent in its place
+        self._term: Term | None = None
+
+    @property
+    def term(self) -> Term:
+        """The same throughout, so that an answer is never confirmed by a leader other than the one that gave it."""
+        if self._term is None:
+            self._term = self.server.term
+        return self._term
+
+    @property
+    def state(self) -> State:
+        return self.term.state
+
+    @property
+    def has_seen_state(self) -> bool:
+        return self._term is not None
+
+    # Namespaces and permissions
+
+    @property
+    def namespace(self) -> str:
+        return self.query.get("namespace") or DEFAULT_NAMESPACE
+
+    def require(self, namespace: str = "", permission: Permission | None = None) -> None:
+        permission = permission or self.needs
+        if not self.caller.may(permission, namespace):
+            where = f' in namespace "{namespace}"' if namespace else ""
+            raise Forbidden(f'Permission denied: this needs "{permission}"{where}. Use a token that has it.')
+
+    def job_key(self, job_id: str) -> JobKey:
+        if self.namespace == ALL_NAMESPACES:
+            raise Invalid('A job is in one namespace, and "*" stands for all. Name its namespace.')
+        self.require(self.namespace)
+        return (self.namespace, job_id)
+
+    def visible(self) -> Callable[[str], bool]:
+        """Whether a list should show what is in a namespace."""
+        if self.namespace != ALL_NAMESPACES:
+            self.require(self.namespace)
+            return self.namespace.__eq__
+        verdicts: dict[str, bool] = {}
+
+        def may_see(namespace: str) -> bool:
+            if namespace not in verdicts:
+                verdicts[namespace] = self.caller.may(self.needs, namespace)
+            return verdicts[namespace]
+
+        return may_see
+
+    # Reading
+
+    async def watch(self, topic: Hashable, index_now: Callable[[], int]) -> None:
+        """If this is a blocking query, wait until what it reads is newer than its index, or its time is up."""
+        if self.query:
+            seen = read_number("index", self.query.get("index") or "0")
+            loop = asyncio.get_running_loop()
+            deadline = loop.time() + self._wait_ns() / SECOND
+            while index_now() <= seen and (seconds := deadline - loop.time()) > 0:
+                await self.term.watches.wait(topic, seconds)
+                if self.term.ended is not None:
+                    raise Unavailable(self.term.ended)
+        self.index = index_now()
+
+    async def watch_table(self, table: str) -> None:
+        await self.watch(table, lambda: self.state.table_indexes[table])
+
+    async def watch_job(self, key: JobKey) -> None:
+        """For anything that belongs to the job."""
+        await self.watch(key, lambda: self.state.job_scope(key).modify_index or self.state.index)
+
+    async def watch_one(self, topic: Hashable, table: Mapping[Any, Any], key: Hashable) -> None:
+        await self.watch(topic, lambda: table[key].modify_index if key in table else self.state.index)
+
+    async def listed(
+        self,
+        listing: Listing,
+        items: list[T],
+        kind: Kind[T],
+        position: Position[T],
+        shapes: Callable[[Sequence[T]], Sequence[object]],
+        *tests: Callable[[T], object] | None,
+        in_order: bool = False,
+    ) -> Encoded:
+        matching = await select(items, *tests, listing.test(kind))
+        page, next_token = await listing.page(matching, position, in_order=in_order)
+        if next_token:
+            self.headers["X-Nomad-NextToken"] = next_token
+        return Encoded(await encode_list(page, shapes))
+
+    # Writing
+
+    def change(self, operation: Callable[[Draft], T]) -> T:
+        result = self.term.change(self.caller.actor, operation)
+        self.index = self.state.index
+        return result
+
+    def written(self, **fields: object) -> Json:
+        """The answer to a change."""
+        return {**fields, "Index": self.index or self.state.index, "LastContact": 0, "KnownLeader": True}
+
+    # Streaming
+
+    async def begin(self, stream: web.StreamResponse) -> None:
+        """Send the headers of a response that the handler goes on to write itself."""
+        await self.term.commits.settle()
+        stream.headers.update(self.headers)
+        await stream.prepare(self.request)
+        self.stream = stream
+
+    async def upgrade(self, socket: web.WebSocketResponse) -> web.WebSocketResponse:
+        if not socket.can_prepare(self.request):
+            raise Invalid("This route is a WebSocket. Connect with a client that speaks that protocol.")
+        await self.begin(socket)
+        return socket
+
+    def _wait_ns(self) -> int:
+        text = self.query.get("wait")
+        try:
+            wait_ns = parse_duration(text) if text else 0
+        except Invalid:
+            raise Invalid(f'Invalid wait time "{text}". Write a duration such as "30s" or "5m".') from None
+        return min(wait_ns, LONGEST_WAIT_NS) if wait_ns > 0 else DEFAULT_WAIT_NS

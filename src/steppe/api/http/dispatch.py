@@ -1,0 +1,132 @@
+"""From a request to its response. No answer that reflects the state, errors included, is sent before it is durable."""
+
+import logging
+from urllib.parse import unquote
+
+import msgspec
+from aiohttp import web
+
+from steppe.api.http.access import CAPABILITIES, Anyone
+from steppe.api.http.call import Call, Encoded, Identity
+from steppe.api.http.parameters import read_body
+from steppe.api.http.routing import Router
+from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable, did_you_mean
+from steppe.server.server import Server
+
+MAX_BODY_BYTES = 16 << 20
+_ONE_WRITE_BYTES = 8 << 20
+_STATUSES = {Invalid: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Unavailable: 503}
+_TEXT = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
+_log = logging.getLogger(__name__)
+_encode = msgspec.json.Encoder().encode
+
+
+class Dispatcher:
+    def __init__(self, router: Router, server: Server, identity: Identity) -> None:
+        self.identity = identity
+        self._router, self._server = router, server
+        self._caller = Anyone()
+
+    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
+        path = request.rel_url.raw_path
+        found = self._router.find(request.method, path)
+        if isinstance(found, list):
+            return self._no_route(request.method, path, found)
+        route, placeholders = found
+        call = Call(request, self._server, self.identity, self._caller, route.needs)
+        try:
+            try:
+                self._check(call)
+                arguments = route.arguments(placeholders, call.query)
+                if route.body:
+                    arguments["body"] = read_body(await read_bytes(request, MAX_BODY_BYTES), route.body)
+                result = await route.handler(call, **arguments)
+                if call.stream is not None:
+                    return call.stream
+                body = result if isinstance(result, Encoded) else Encoded([_encode(result)])
+            finally:
+                if call.has_seen_state and call.stream is None:
+                    await call.term.commits.settle()
+            return await _answer(call, body)
+        except Refusal as refusal:
+            return _refuse(call, status_of(refusal), str(refusal))
+        except ConnectionError:
+            return _refuse(call, 400, "The connection was lost.")
+        except Exception:
+            _log.exception("%s %s failed", request.method, route.path)
+            return _refuse(call, 500, "The server met a fault of its own. Its log has the cause; please report it.")
+
+    def _check(self, call: Call) -> None:
+        if call.needs not in CAPABILITIES:
+            call.require()
+        if call.query:
+            region = call.query.get("region")
+            if region and region not in (self._server.region, "global"):
+                raise Invalid(f'No path to region "{region}": this cluster is region "{self._server.region}".')
+            if "at" in call.query:
+                raise Invalid('This server keeps no history, so it cannot answer for a past time. Leave out "at".')
+
+    def _no_route(self, method: str, path: str, allowed: list[str]) -> web.Response:
+        if allowed:
+            text = f"Invalid method: {unquote(path)} takes {', '.join(allowed)}, not {method}."
+            return web.Response(status=405, body=_bytes(text), headers=_TEXT | {"Allow": ", ".join(allowed)})
+        hint = did_you_mean(path[:200], {route.path for route in self._router.routes})
+        text = f"There is no route {unquote(path)}.{hint} /v1/openapi.json lists them all."
+        return web.Response(status=404, body=_bytes(text), headers=_TEXT)
+
+
+def status_of(refusal: Refusal) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(refusal, kind)), 400)
+
+
+async def read_bytes(request: web.BaseRequest, limit: int) -> bytes:
+    pieces, size = [], 0
+    try:
+        while size <= limit and not request.content.at_eof():
+            pieces.append(await request.content.readany())
+            size += len(pieces[-1])
+    except web.RequestPayloadError as error:
+        raise Invalid(f"The request's body could not be read: {error}") from None
+    if size > limit:
+        raise Invalid(f"The request's body is over the limit of {limit >> 20} MiB. Send less.")
+    return b"".join(pieces)
+
+
+def _headers(call: Call) -> dict[str, str]:
+    headers = call.headers
+    if call.has_seen_state:
+        headers["X-Nomad-Index"] = str(call.index or call.state.index)
+        headers["X-Nomad-KnownLeader"] = "true"
+        headers["X-Nomad-LastContact"] = "0"
+        if call.state.settings.broker_paused:
+            headers["X-Steppe-Broker-Paused"] = "true"
+    return headers
+
+
+async def _answer(call: Call, body: Encoded) -> web.StreamResponse:
+    headers = _headers(call)
+    headers["Content-Type"] = body.content_type
+    size = sum(map(len, body.pieces))
+    if size <= _ONE_WRITE_BYTES:
+        return web.Response(status=call.status, body=b"".join(body.pieces), headers=headers)
+    stream = call.stream = web.StreamResponse(status=call.status, headers=headers)
+    stream.content_length = size
+    await stream.prepare(call.request)
+    body.pieces.reverse()
+    while body.pieces:
+        await stream.write(body.pieces.pop())
+    return stream
+
+
+def _refuse(call: Call, status: int, text: str) -> web.StreamResponse:
+    if call.stream is None:
+        # A term that has ended may have applied entries that never became durable, so say nothing of its state.
+        headers = _headers(call) if status != 503 else {"Retry-After": "1"}
+        return web.Response(status=status, body=_bytes(text), headers=headers | _TEXT)
+    if call.request.transport:
+        call.request.transport.close()  # a body that ends properly would pass for a whole one
+    return call.stream
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")

@@ -1,0 +1,87 @@
+"""Reading what a request carries. A handler's signature declares it, so the OpenAPI document cannot go stale."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+
+import msgspec
+
+from steppe.model.errors import Invalid
+
+B = TypeVar("B", bound="Body")
+Reader = Callable[[str, str], object]  # from a parameter's name and text to its value
+
+_TRUTH = {"": True, "1": True, "t": True, "true": True, "0": False, "f": False, "false": False}
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
+
+
+class Body(msgspec.Struct, frozen=True):
+    """A JSON request. Fields are spelt as on the wire; as in Nomad, any case will do and null means the default."""
+
+
+def without_none(kind: Any) -> Any:
+    if get_origin(kind) in (Union, UnionType):
+        return next(each for each in get_args(kind) if each is not type(None))
+    return kind
+
+
+def reader_for(kind: Any) -> Reader:
+    kind = without_none(kind)
+    if get_origin(kind) is Literal:
+        return lambda name, text: _read_choice(name, text, get_args(kind))
+    readers: dict[type, Reader] = {bool: read_switch, int: read_number, str: lambda _, text: text}
+    return readers[kind]
+
+
+def read_switch(name: str, text: str) -> bool:
+    if text.lower() not in _TRUTH:
+        raise Invalid(f'The parameter "{name}" must be true or false, not "{text}".')
+    return _TRUTH[text.lower()]
+
+
+def read_number(name: str, text: str) -> int:
+    if not _WHOLE_NUMBER.fullmatch(text):
+        raise Invalid(f'The parameter "{name}" must be a whole number, not "{text}".')
+    return int(text)
+
+
+def _read_choice(name: str, text: str, choices: tuple[str, ...]) -> str:
+    if text not in choices:
+        raise Invalid(f'The parameter "{name}" must be {" or ".join(choices)}, not "{text}".')
+    return text
+
+
+def read_body(data: bytes, kind: type[B]) -> B:
+    try:
+        given = msgspec.json.decode(data) if data.strip() else None
+        return msgspec.convert(_respelt({} if given is None else given, kind), kind)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"The request's body is not as this route expects: {error}.") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Invalid(f"The request's body is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise Invalid("The request's body is nested too deeply.") from None
+
+
+def _respelt(given: object, kind: type[Body]) -> object:
+    if not isinstance(given, dict):
+        return given
+    fields, respelt = _fields(kind), {}
+    for key, value in given.items():
+        if value is not None and (field := fields.get(key.lower())):
+            name, inner = field
+            respelt[name] = _respelt(value, inner) if inner else value
+    return respelt
+
+
+@cache
+def _fields(kind: type[Body]) -> dict[str, tuple[str, type[Body] | None]]:
+    """By lower-case name: each field's own name, and its type if that is a body too."""
+    kinds = {field.name: without_none(field.type) for field in msgspec.structs.fields(kind)}
+    return {name.lower(): (name, inner if is_body(inner) else None) for name, inner in kinds.items()}
+
+
+def is_body(kind: Any) -> bool:
+    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Body)

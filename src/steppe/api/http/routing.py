@@ -1,0 +1,103 @@
+"""The route table. It is our own because a job's id may hold slashes, escaped or not."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar, get_type_hints
+from urllib.parse import unquote
+
+from steppe.api.http.access import Permission
+from steppe.api.http.listing import Listing
+from steppe.api.http.parameters import Body, Reader, is_body, reader_for
+from steppe.model.errors import Invalid
+
+Handler = Callable[..., Awaitable[Any]]
+H = TypeVar("H", bound=Handler)
+
+_PLACEHOLDER = re.compile(r"\{(\w+)(\+?)\}")  # with "+" it may span slashes
+
+
+class Parameter(NamedTuple):
+    kind: Any
+    read: Reader
+    required: bool
+
+
+class Route:
+    """A handler takes the call, then by name its placeholders, a `Body`, a `Listing` and query parameters."""
+
+    def __init__(self, methods: tuple[str, ...], template: str, needs: Permission, handler: Handler) -> None:
+        self.methods, self.needs, self.handler = methods, needs, handler
+        self.path = template.replace("+}", "}")
+        self.pattern = re.compile(
+            _PLACEHOLDER.sub(lambda match: f"(?P<{match[1]}>{'.+' if match[2] else '[^/]+'})", template)
+        )
+        self.parameters: dict[str, Parameter] = {}
+        self.body: type[Body] | None = None
+        self.lists = False
+        kinds = get_type_hints(handler)
+        for name, declared in list(inspect.signature(handler).parameters.items())[1:]:
+            if is_body(kinds[name]):
+                self.body = kinds[name]
+            elif kinds[name] is Listing:
+                self.lists = True
+            else:
+                required = declared.default is inspect.Parameter.empty
+                self.parameters[name] = Parameter(kinds[name], reader_for(kinds[name]), required)
+
+    def arguments(self, placeholders: Mapping[str, str], query: Mapping[str, str]) -> dict[str, object]:
+        arguments: dict[str, object] = {}
+        for name, parameter in self.parameters.items():
+            text = unquote(placeholders[name]) if name in placeholders else query.get(name)
+            if text or (text is not None and parameter.kind is bool):
+                arguments[name] = parameter.read(name, text)
+            elif parameter.required:
+                raise Invalid(f'This route needs the parameter "{name}".')
+        if self.lists:
+            arguments["listing"] = Listing.of(query)
+        return arguments
+
+
+class Routes(list[Route]):
+    """The routes of one module."""
+
+    def get(self, template: str, needs: Permission) -> Callable[[H], H]:
+        return self._add(("GET",), template, needs)
+
+    def put(self, template: str, needs: Permission) -> Callable[[H], H]:
+        return self._add(("PUT", "POST"), template, needs)  # Nomad's clients use both
+
+    def delete(self, template: str, needs: Permission) -> Callable[[H], H]:
+        return self._add(("DELETE",), template, needs)
+
+    def _add(self, methods: tuple[str, ...], template: str, needs: Permission) -> Callable[[H], H]:
+        def add(handler: H) -> H:
+            self.append(Route(methods, template, needs, handler))
+            return handler
+
+        return add
+
+
+class Router:
+    def __init__(self, routes: Iterable[Route]) -> None:
+        self.routes = list(routes)
+        self._by_head: dict[str, list[Route]] = {}
+        # The most literal first, so that /job/a/summary is the summary of "a" rather than the job "a/summary".
+        for route in sorted(self.routes, key=lambda each: -len(_PLACEHOLDER.sub("", each.path))):
+            self._by_head.setdefault(_head(route.path), []).append(route)
+
+    def find(self, method: str, path: str) -> tuple[Route, Mapping[str, str]] | list[str]:
+        """The route and its placeholders' text, or else the methods that the path does take."""
+        allowed: list[str] = []
+        matched = ""
+        for route in self._by_head.get(_head(path), ()):
+            if matched in ("", route.path) and (match := route.pattern.fullmatch(path)):
+                if method in route.methods:
+                    return route, match.groupdict()
+                matched = route.path
+                allowed += route.methods
+        return allowed
+
+
+def _head(path: str) -> str:
+    return path.split("/", 3)[2] if path.startswith("/v1/") else ""

@@ -1,0 +1,202 @@
+"""The requests that carry a whole job: parse, validate, plan and register."""
+
+import asyncio
+import time
+from typing import Any
+
+from steppe.api.http.call import Call
+from steppe.api.http.parameters import Body
+from steppe.api.http.routing import Routes
+from steppe.api.shapes.allocation import allocation_entries
+from steppe.api.shapes.base import Json, timestamp
+from steppe.api.shapes.placement import failed_groups_shape
+from steppe.control.dry_run import GroupForecast, forecast
+from steppe.control.operations import job as jobs
+from steppe.control.scheduling import TooCostly
+from steppe.jobspec.cron import next_launch_ns
+from steppe.jobspec.decode import decode_job
+from steppe.jobspec.diff import diff_jobs
+from steppe.jobspec.encode import canonicalize
+from steppe.jobspec.errors import InvalidJob
+from steppe.jobspec.file.load import load_job
+from steppe.model.cluster import DEFAULT_NAMESPACE
+from steppe.model.errors import Conflict, Invalid
+from steppe.model.job import Job, Source
+
+MAX_SOURCE_BYTES = 1 << 20
+
+routes = Routes()
+
+
+class JobSubmission(Body, frozen=True):
+    Source: str = ""
+    Format: str = "hcl2"
+    VariableFlags: dict[str, str] = {}
+    Variables: str = ""
+
+
+class JobRequest(Body, frozen=True):
+    Job: dict[str, Any] | None = None
+    Namespace: str = ""
+
+
+class RegisterRequest(JobRequest, frozen=True):
+    Submission: JobSubmission | None = None
+    EnforceIndex: bool = False
+    JobModifyIndex: int = 0
+    EvalPriority: int = 0
+    PreserveCounts: bool = False
+    PreserveResources: bool = False
+
+
+class PlanRequest(JobRequest, frozen=True):
+    Diff: bool = False
+
+
+class ParseRequest(Body, frozen=True):
+    JobHCL: str = ""
+    Variables: str = ""
+    Canonicalize: bool = False
+
+
+def _job_in(call: Call, body: JobRequest, job_id: str | None = None) -> tuple[Job, list[str]]:
+    if body.Job is None:
+        raise Invalid('Job must be specified. Send {"Job": {...}}, as `steppe job run -output` prints it.')
+    # Clients send "default" when the user has named none, and then the job's own word counts.
+    asked = call.query.get("namespace") or body.Namespace
+    namespace = None if asked == DEFAULT_NAMESPACE else asked
+    job, warnings = decode_job(body.Job, namespace=namespace, region=call.server.region)
+    if job_id is not None and job.id != job_id:
+        raise Invalid(f'Job ID does not match: the path names "{job_id}" and the body "{job.id}". Make them agree.')
+    call.require(job.namespace)
+    return job, warnings
+
+
+def _text(warnings: list[str]) -> str:
+    if not warnings:
+        return ""
+    return f"{len(warnings)} warning{'s' if len(warnings) > 1 else ''}:\n\n" + "\n".join(f"* {w}" for w in warnings)
+
+
+@routes.put("/v1/jobs", "submit-job")
+async def register(call: Call, body: RegisterRequest) -> Json:
+    """Register a job, or a new version of one."""
+    return _register(call, body, None)
+
+
+@routes.put("/v1/job/{job_id+}", "submit-job")
+async def update(call: Call, job_id: str, body: RegisterRequest) -> Json:
+    """Register the job with this id."""
+    return _register(call, body, job_id)
+
+
+def _register(call: Call, body: RegisterRequest, job_id: str | None) -> Json:
+    job, warnings = _job_in(call, body, job_id)
+    source = None
+    if (given := body.Submission) and given.Source:
+        if len(given.Source) + len(given.Variables) > MAX_SOURCE_BYTES:
+            warnings.append(f"The job's file is over {MAX_SOURCE_BYTES >> 20} MiB, so no copy of it is kept.")
+        else:
+            source = Source(given.Source, given.Format, given.VariableFlags, given.Variables)
+    eval_id = call.change(
+        lambda draft: jobs.register(
+            draft,
+            job,
+            source,
+            expected_index=body.JobModifyIndex if body.EnforceIndex else None,
+            eval_priority=body.EvalPriority or None,
+            preserve_counts=body.PreserveCounts,
+            preserve_resources=body.PreserveResources,
+        )
+    )
+    return call.written(
+        EvalID=eval_id,
+        EvalCreateIndex=call.index if eval_id else 0,
+        JobModifyIndex=call.state.jobs[job.key].job.modify_index,
+        Warnings=_text(warnings),
+    )
+
+
+@routes.put("/v1/validate/job", "read-job")
+async def validate(call: Call, body: JobRequest) -> Json:
+    """Check a job as registering it would."""
+    problems: tuple[str, ...] = ()
+    error, warnings = "", list[str]()
+    try:
+        job, warnings = _job_in(call, body)
+        jobs.admit(call.state, job)
+    except (Invalid, Conflict) as refusal:
+        if body.Job is None:
+            raise
+        error, problems = str(refusal), refusal.problems if isinstance(refusal, InvalidJob) else (str(refusal),)
+    return {
+        "DriverConfigValidated": True,
+        "ValidationErrors": problems or None,
+        "Error": error,
+        "Warnings": _text(warnings),
+    }
+
+
+@routes.put("/v1/job/{job_id+}/plan", "submit-job")
+async def plan(call: Call, job_id: str, body: PlanRequest) -> Json:
+    """Run the scheduler on a job, and change nothing."""
+    job, warnings = _job_in(call, body, job_id)
+    leader, now_ns = call.term.leader, time.time_ns()
+    try:
+        found = leader.scheduling.rehearse(lambda nodes: forecast(leader.draft(now_ns), nodes, job))
+    except TooCostly as error:
+        raise Invalid(f"The plan was given up: {error}.") from None
+    updates = {name: _update_words(counts) for name, counts in found.groups.items()}
+    launch_ns = next_launch_ns(job.periodic, now_ns) if job.periodic and job.periodic.enabled else None
+    return {
+        "JobModifyIndex": found.current.modify_index if found.current else 0,
+        "Diff": diff_jobs(found.current, found.proposed, contextual=True, updates=updates) if body.Diff else None,
+        "Annotations": {
+            "DesiredTGUpdates": {name: _update_counts(counts) for name, counts in found.groups.items()},
+            "PreemptedAllocs": allocation_entries(found.evicted, call.state.nodes.get) or None,
+        },
+        "FailedTGAllocs": failed_groups_shape(found.shortfalls, job.node_pool),
+        "CreatedEvals": None,
+        "NextPeriodicLaunch": timestamp(launch_ns or 0),
+        "Warnings": _text(warnings),
+        "Index": call.state.index,
+    }
+
+
+def _update_counts(counts: GroupForecast) -> Json:
+    return {
+        "Ignore": counts.ignore,
+        "Place": counts.place,
+        "Migrate": counts.migrate,
+        "Stop": counts.stop,
+        "InPlaceUpdate": counts.in_place,
+        "DestructiveUpdate": counts.destructive,
+        "Canary": counts.canary,
+        "Preemptions": counts.preemptions,
+    }
+
+
+def _update_words(counts: GroupForecast) -> dict[str, int]:
+    words = {
+        "ignore": counts.ignore,
+        "create": counts.place,
+        "migrate": counts.migrate,
+        "destroy": counts.stop,
+        "in-place update": counts.in_place,
+        "create/destroy update": counts.destructive,
+        "canary": counts.canary,
+    }
+    return {word: count for word, count in words.items() if count}
+
+
+@routes.put("/v1/jobs/parse", "parse-job")
+async def parse(call: Call, body: ParseRequest) -> Json:
+    """Turn a job file into the API's JSON. Neither the server's files nor its environment can be read."""
+    call.require(call.namespace)
+    if not body.JobHCL.strip():
+        raise Invalid("Job spec is empty. Put the file's text in JobHCL.")
+    variable_files = [("Variables", body.Variables)] if body.Variables else []
+    loaded = await asyncio.to_thread(
+        load_job, body.JobHCL, filename="input.hcl", variable_files=variable_files, allow_files=False
+    )
+    return canonicalize(loaded.job) if body.Canonicalize else loaded.job

@@ -1,0 +1,143 @@
+"""Nodes, and the link by which they join."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from aiohttp import web
+
+from steppe.api.filter import kinds
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.listing import Listing
+from steppe.api.http.parameters import Body
+from steppe.api.http.routing import Routes
+from steppe.api.shapes.base import Json
+from steppe.api.shapes.node import node_entry, node_shape
+from steppe.api.shapes.stats import host_stats_shape
+from steppe.control.operations import node as nodes
+from steppe.link import calls
+from steppe.link.messages import LINK_PATH
+from steppe.model.errors import Invalid
+from steppe.model.node import Node
+
+MAX_LINK_MESSAGE_BYTES = 64 << 20
+
+routes = Routes()
+
+
+class DrainSpecification(Body, frozen=True):
+    Deadline: int = 0
+    IgnoreSystemJobs: bool = False
+
+
+class DrainRequest(Body, frozen=True):
+    DrainSpec: DrainSpecification | None = None
+    MarkEligible: bool = False
+    Meta: dict[str, str] = {}
+
+
+class EligibilityRequest(Body, frozen=True):
+    Eligibility: Literal["eligible", "ineligible"]
+
+
+class MetaRequest(Body, frozen=True):
+    NodeID: str = ""
+    Meta: dict[str, str | None] = {}
+
+
+async def list_nodes(
+    call: Call, listing: Listing, test: Callable[[Node], bool] | None = None, resources: bool = False, os: bool = False
+) -> Encoded:
+    await call.watch_table("nodes")
+    return await call.listed(
+        listing,
+        list(call.state.nodes.values()),
+        kinds.nodes(call.request.host),
+        lambda each: each.id,
+        lambda part: [node_entry(each, resources=resources, os=os) for each in part],
+        (lambda each: each.id.startswith(listing.prefix)) if listing.prefix else None,
+        test,
+    )
+
+
+@routes.get("/v1/nodes", "node:read")
+async def list_(call: Call, listing: Listing, resources: bool = False, os: bool = False) -> Encoded:
+    """List nodes."""
+    return await list_nodes(call, listing, resources=resources, os=os)
+
+
+@routes.get("/v1/node/{node_id}", "node:read")
+async def read(call: Call, node_id: str) -> Json:
+    """Read a node. Its `HTTPAddr` is the server's, which relays all that is asked of a node."""
+    await call.watch_one(node_id, call.state.nodes, node_id)
+    return node_shape(nodes.find(call.state, node_id), call.request.host)
+
+
+def _changed(call: Call, eval_ids: list[str] | None = None) -> Json:
+    return call.written(NodeModifyIndex=call.index, EvalIDs=eval_ids, EvalCreateIndex=call.index if eval_ids else 0)
+
+
+@routes.put("/v1/node/{node_id}/drain", "node:write")
+async def drain(call: Call, node_id: str, body: DrainRequest) -> Json:
+    """Start a drain, or with no `DrainSpec` cancel one."""
+    if spec := body.DrainSpec:
+        call.change(lambda draft: nodes.start_drain(draft, node_id, spec.Deadline, spec.IgnoreSystemJobs, body.Meta))
+    else:
+        call.change(lambda draft: nodes.cancel_drain(draft, node_id, body.MarkEligible, body.Meta))
+    return _changed(call)
+
+
+@routes.put("/v1/node/{node_id}/eligibility", "node:write")
+async def set_eligibility(call: Call, node_id: str, body: EligibilityRequest) -> Json:
+    """Say whether a node takes new work."""
+    call.change(lambda draft: nodes.set_eligibility(draft, node_id, body.Eligibility == "eligible"))
+    return _changed(call)
+
+
+@routes.put("/v1/node/{node_id}/evaluate", "node:write")
+async def evaluate(call: Call, node_id: str) -> Json:
+    """Evaluate every job that runs on a node, or should."""
+    return _changed(call, call.change(lambda draft: nodes.evaluate(draft, node_id)))
+
+
+@routes.put("/v1/node/{node_id}/purge", "node:write")
+async def purge(call: Call, node_id: str) -> Json:
+    """Forget a node, and replace its work."""
+    return _changed(call, call.change(lambda draft: nodes.purge(draft, node_id)))
+
+
+def _named_or_own(call: Call, node_id: str) -> Node:
+    if not node_id and not call.identity.node_id:
+        raise Invalid('This agent is not a node, so name one with the parameter "node_id".')
+    return nodes.find(call.state, node_id or call.identity.node_id)
+
+
+def _meta_shape(node: Node) -> Json:
+    return {"Meta": node.meta, "Dynamic": node.dynamic_meta, "Static": node.fingerprint.meta}
+
+
+@routes.get("/v1/client/metadata", "node:read")
+async def read_meta(call: Call, node_id: str = "") -> Json:
+    """Read a node's metadata."""
+    return _meta_shape(_named_or_own(call, node_id))
+
+
+@routes.put("/v1/client/metadata", "node:write")
+async def apply_meta(call: Call, body: MetaRequest, node_id: str = "") -> Json:
+    """Set keys of a node's metadata, or with null remove them. The scheduler sees them at once."""
+    node = _named_or_own(call, node_id or body.NodeID)
+    call.change(lambda draft: nodes.set_meta(draft, node.id, body.Meta))
+    return _meta_shape(call.state.nodes[node.id])
+
+
+@routes.get("/v1/client/stats", "node:read")
+async def stats(call: Call, node_id: str = "") -> Json:
+    """Read what a node's machine uses."""
+    session = call.term.sessions.of(_named_or_own(call, node_id).id)
+    return host_stats_shape(await session.calls.ask(calls.ReadHostStats(), calls.HostStats))
+
+
+@routes.get(LINK_PATH, "public")
+async def link(call: Call) -> None:
+    """The WebSocket that a node keeps to the servers."""
+    socket = await call.upgrade(web.WebSocketResponse(max_msg_size=MAX_LINK_MESSAGE_BYTES, compress=False, timeout=1))
+    await call.term.sessions.serve(socket)

@@ -1,0 +1,105 @@
+"""The scheduler's configuration, garbage collection and snapshots."""
+
+import asyncio
+import base64
+import hashlib
+
+from msgspec.structs import replace
+
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.dispatch import read_bytes
+from steppe.api.http.parameters import Body
+from steppe.api.http.routing import Routes
+from steppe.api.shapes.base import Json
+from steppe.api.shapes.cluster import scheduler_configuration_shape
+from steppe.control.operations import cluster
+from steppe.journal.archive import read_archive, write_archive
+from steppe.model.errors import Conflict, Invalid
+from steppe.state.snapshot import Snapshot
+
+MAX_SNAPSHOT_BYTES = 4 << 30
+
+routes = Routes()
+
+
+class Preemption(Body, frozen=True):
+    SystemSchedulerEnabled: bool = False
+    SysBatchSchedulerEnabled: bool = False
+    BatchSchedulerEnabled: bool = False
+    ServiceSchedulerEnabled: bool = False
+
+
+class SchedulerRequest(Body, frozen=True):
+    SchedulerAlgorithm: str = ""
+    PreemptionConfig: Preemption = Preemption()
+    MemoryOversubscriptionEnabled: bool = False
+    RejectJobRegistration: bool = False
+    PauseEvalBroker: bool = False
+
+
+@routes.get("/v1/operator/scheduler/configuration", "operator:read")
+async def read_configuration(call: Call) -> Json:
+    """Read the scheduler's configuration."""
+    await call.watch_table("settings")
+    return scheduler_configuration_shape(call.state.settings)
+
+
+@routes.put("/v1/operator/scheduler/configuration", "operator:write")
+async def put_configuration(call: Call, body: SchedulerRequest, cas: int | None = None) -> Json:
+    """Replace the scheduler's configuration; with `cas`, only if it is still at that index."""
+    if body.MemoryOversubscriptionEnabled:
+        raise Invalid("Steppe does not support memory oversubscription. Leave it off.")
+    current, preemption = call.state.settings, body.PreemptionConfig
+    settings = replace(
+        current,
+        algorithm=cluster.algorithm_named(body.SchedulerAlgorithm or "binpack"),
+        preempt_system=preemption.SystemSchedulerEnabled,
+        preempt_sysbatch=preemption.SysBatchSchedulerEnabled,
+        preempt_batch=preemption.BatchSchedulerEnabled,
+        preempt_service=preemption.ServiceSchedulerEnabled,
+        reject_registration=body.RejectJobRegistration,
+        broker_paused=body.PauseEvalBroker,
+    )
+    if cas is not None and cas != current.modify_index:
+        return call.written(Updated=False)
+    call.change(lambda draft: cluster.put_settings(draft, settings))
+    return call.written(Updated=True)
+
+
+@routes.put("/v1/system/gc", "management")
+async def collect(call: Call) -> Json:
+    """Remove all that has ended, however lately. It answers when that is done."""
+    if call.state.settings.broker_paused:
+        raise Conflict("Nothing is collected while the broker is paused. Resume it: `steppe operator broker resume`.")
+    term = call.term
+    term.leader.collector.force()
+    term.wake()
+    while term.leader.collector.sweeping and term.ended is None:
+        await asyncio.sleep(0.01)
+    return call.written()
+
+
+@routes.put("/v1/system/reconcile/summaries", "management")
+async def reconcile_summaries(call: Call) -> Json:
+    """For Nomad's clients. Summaries are counted from the allocations, so they are always right already."""
+    return call.written()
+
+
+@routes.get("/v1/operator/snapshot", "management")
+async def save(call: Call) -> Encoded:
+    """Download the cluster's whole state."""
+    snapshot = Snapshot(call.state)
+    call.index = snapshot.index
+    pieces, digest = await write_archive(snapshot), hashlib.sha256()
+    for piece in pieces:
+        await asyncio.to_thread(digest.update, piece)
+    call.headers["Digest"] = f"sha-256={base64.b64encode(digest.digest()).decode()}"
+    return Encoded(pieces, "application/octet-stream")
+
+
+@routes.put("/v1/operator/snapshot", "management")
+async def restore(call: Call) -> Json:
+    """Replace the cluster's whole state with a snapshot's, which is the request's body."""
+    state = await asyncio.to_thread(read_archive, await read_bytes(call.request, MAX_SNAPSHOT_BYTES))
+    await call.server.restore(state)
+    return {"Index": call.state.index}

@@ -1,0 +1,63 @@
+"""Finding things by the start of their id."""
+
+import heapq
+from collections.abc import Callable
+
+from steppe.api.http.call import Call
+from steppe.api.http.listing import select
+from steppe.api.http.parameters import Body
+from steppe.api.http.routing import Routes
+from steppe.api.shapes.base import Json
+from steppe.model.errors import Invalid
+
+MOST_MATCHES = 20
+_CONTEXTS = ("jobs", "allocs", "evals", "deployment", "nodes", "node_pools", "namespaces")
+_NOT_KEPT = ("plugins", "volumes", "host_volumes", "scaling_policy", "vars", "quotas", "recommendations")
+
+routes = Routes()
+
+
+class SearchRequest(Body, frozen=True):
+    Prefix: str = ""
+    Context: str = "all"
+
+
+@routes.put("/v1/search", "read-job")
+async def search(call: Call, body: SearchRequest) -> Json:
+    """Find up to twenty ids of each kind that start with a prefix."""
+    if body.Context not in ("all", *_CONTEXTS, *_NOT_KEPT):
+        raise Invalid(f'"{body.Context}" is not a context. Choose from: all, {", ".join(_CONTEXTS)}.')
+    found = {
+        context: heapq.nsmallest(MOST_MATCHES + 1, await _matches(call, context, body.Prefix))
+        for context in (_CONTEXTS if body.Context == "all" else (body.Context,))
+    }
+    return {
+        "Matches": {context: ids[:MOST_MATCHES] or None for context, ids in found.items()},
+        "Truncations": {context: len(ids) > MOST_MATCHES for context, ids in found.items()},
+        "Index": call.state.index,
+    }
+
+
+async def _matches(call: Call, context: str, prefix: str) -> list[str]:
+    state, may = call.state, call.caller.may
+
+    async def among(ids: list[str], is_shown: Callable[[str], object]) -> list[str]:
+        return await select(ids, lambda each: each.startswith(prefix) and is_shown(each))
+
+    match context:
+        case "nodes" | "node_pools":
+            return await among(list(state.nodes if context == "nodes" else state.pools), lambda _: may("node:read"))
+        case "namespaces":
+            return await among(list(state.namespaces), lambda name: may("see-namespace", name))
+    visible = call.visible()
+    match context:
+        case "jobs":
+            keys = await select(list(state.jobs), lambda key: key[1].startswith(prefix) and visible(key[0]))
+            return [job_id for _, job_id in keys]
+        case "allocs":
+            table = state.allocations
+            return await among(list(table), lambda each: each in table and visible(table[each].job.namespace))
+        case "evals" | "deployment":
+            owned = state.evaluations if context == "evals" else state.deployments
+            return await among(list(owned), lambda each: each in owned and visible(owned[each].namespace))
+    return []

@@ -1,0 +1,81 @@
+"""The service catalogue. It holds what allocations on nodes that are in touch have registered."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from steppe.api.filter import kinds
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.listing import Listing
+from steppe.api.http.routing import Routes
+from steppe.api.routes import allocation
+from steppe.api.shapes.base import Json
+from steppe.api.shapes.service import ServiceInstance, catalogue_shape, service_shape
+from steppe.model.allocation import Allocation
+from steppe.model.errors import Invalid
+from steppe.state.state import State
+
+routes = Routes()
+
+
+def _instances(state: State, allocations: Iterable[Allocation], name: str | None = None) -> list[ServiceInstance]:
+    return [
+        ServiceInstance(registration, each, node)
+        for each in allocations
+        if (node := state.nodes.get(each.node_id)) and node.status == "ready"
+        for registration in each.services
+        if name in (None, registration.name)
+    ]
+
+
+def instances_named(state: State, namespace: str, name: str) -> list[ServiceInstance]:
+    return _instances(state, state.find_allocations(state.services.get((namespace, name), ())), name)
+
+
+@routes.get("/v1/services", "read-job")
+async def catalogue(call: Call, prefix: str = "", filter: str = "") -> list[Json]:
+    """List the services' names and tags, by namespace."""
+    visible, state, test = call.visible(), call.state, Listing(filter=filter).test(kinds.SERVICES)
+    await call.watch_table("services")
+    keys = [key for key in state.services if visible(key[0]) and key[1].startswith(prefix)]
+    return catalogue_shape(each for key in keys for each in instances_named(state, *key) if not test or test(each))
+
+
+@routes.get("/v1/service/{name}", "read-job")
+async def read(call: Call, name: str, listing: Listing, choose: str = "") -> Encoded:
+    """List a service's instances. `choose=N|KEY` gives N of them, the same ones for as long as the key is."""
+    visible, state = call.visible(), call.state
+    await call.watch_table("services")
+    keys = [key for key in state.services if key[1] == name and visible(key[0])]
+    found = [each for key in keys for each in instances_named(state, *key)]
+    if choose:
+        test = listing.test(kinds.SERVICES)
+        found = _chosen([each for each in found if not test or test(each)], choose)
+    return await call.listed(
+        listing, found, kinds.SERVICES, lambda each: each.registration.id, lambda part: list(map(service_shape, part))
+    )
+
+
+def _chosen(instances: list[ServiceInstance], choice: str) -> list[ServiceInstance]:
+    """By rendezvous hashing, so that an instance that comes or goes moves as few callers as can be."""
+    match = re.fullmatch(r"([0-9]{1,9})\|(.+)", choice)
+    if match is None:
+        raise Invalid(f'The parameter "choose" must be a count and a key, as in "2|my-key", not "{choice}".')
+    instances.sort(key=lambda each: hashlib.sha256(f"{match[2]}|{each.registration.id}".encode()).digest())
+    return instances[: int(match[1])]
+
+
+@routes.get("/v1/job/{job_id+}/services", "read-job")
+async def of_job(call: Call, job_id: str) -> list[Json]:
+    """List what a job's allocations have registered."""
+    key = call.job_key(job_id)
+    await call.watch_table("services")
+    return list(map(service_shape, _instances(call.state, call.state.allocations_of(key))))
+
+
+@routes.get("/v1/allocation/{allocation_id}/services", "read-job")
+async def of_allocation(call: Call, allocation_id: str) -> list[Json]:
+    """List what an allocation has registered."""
+    allocation.find(call, allocation_id)
+    await call.watch_table("services")
+    return list(map(service_shape, _instances(call.state, [allocation.find(call, allocation_id)])))

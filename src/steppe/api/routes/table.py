@@ -1,0 +1,50 @@
+"""Every route."""
+
+from steppe.api.http.call import Call
+from steppe.api.http.openapi import openapi_document
+from steppe.api.http.routing import Routes
+from steppe.api.routes import (
+    agent,
+    allocation,
+    broker,
+    cluster,
+    deployment,
+    evaluation,
+    files,
+    job,
+    job_changes,
+    job_submission,
+    metrics,
+    node,
+    operator,
+    search,
+    service,
+    tasks,
+)
+from steppe.api.shapes.base import Json
+
+_MODULES = (
+    job,
+    job_submission,
+    job_changes,
+    evaluation,
+    broker,
+    allocation,
+    tasks,
+    files,
+    deployment,
+    node,
+    service,
+    cluster,
+    search,
+    operator,
+    agent,
+    metrics,
+)
+ROUTES = Routes(route for module in _MODULES for route in module.routes)
+
+
+@ROUTES.get("/v1/openapi.json", "public")
+async def describe(call: Call) -> Json:
+    """This document."""
+    return openapi_document(ROUTES)

@@ -1,0 +1,98 @@
+"""`steppe agent`. Nothing of the server is imported until one is started."""
+
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from msgspec.structs import replace
+
+from steppe.cli.command import Invocation, OfflineCommand, switch
+from steppe.model.errors import Invalid, Refusal
+
+if TYPE_CHECKING:
+    from steppe.client.jobfile import Specification
+    from steppe.config.settings import AgentSettings
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command(cls=OfflineCommand, options_metavar="[FLAGS]")
+@click.argument("job_files", metavar="[JOBFILE...]", nargs=-1, type=click.Path())
+@switch("--dev", help="A server and a node on loopback, for trying things. Stopping it ends its tasks.")
+@switch("--server", help="Be a server.")
+@switch("--client", help="Be a node.")
+@click.option("--servers", metavar="URL[,URL...]", help="The servers that a node joins.")
+@click.option("--config", multiple=True, type=_PATH, metavar="PATH", help="A file or folder of agent HCL. May repeat.")
+@click.option("--data-dir", type=_PATH, metavar="DIR", help="Where to keep data. With -dev, a temporary folder.")
+@click.option("--bind", "bind_address", metavar="ADDRESS", help="Where a server listens. Default: 127.0.0.1.")
+@click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Its port. Default: 4646.")
+@click.option("--node", "name", metavar="NAME", help="The agent's name. Default: the host's.")
+@click.option("--dc", "datacenter", metavar="NAME", help="Its datacenter. Default: dc1.")
+@click.option("--region", metavar="NAME", help="The cluster's region. Default: global.")
+@click.option("--log-level", type=click.Choice(["debug", "info", "warn", "error"], case_sensitive=False))
+def agent(job_files: tuple[str, ...], **flags: Any) -> None:
+    """Run a server, a node or both. Flags go over what the configuration says.
+
+    With -dev, each JOBFILE is submitted and followed.
+    """
+    from steppe.agent.agent import run_agent
+    from steppe.agent.process import run_until_signal, start_logging
+    from steppe.client.jobfile import parse_job, read_file
+
+    settings = _settings(**flags)
+    if job_files and not settings.dev:
+        raise Invalid("Only `agent -dev` takes job files. Start the agent, and then use `steppe job run`.")
+    jobs = [parse_job(read_file(path, "job file"), path) for path in job_files]
+
+    def ready(url: str) -> None:
+        if jobs:
+            threading.Thread(target=_submit, args=(url, jobs), daemon=True).start()
+
+    start_logging(settings.log_level)
+    run_until_signal(lambda stopping: run_agent(settings, stopping, ready))
+
+
+def _settings(
+    dev: bool, server: bool, client: bool, servers: str | None, config: tuple[Path, ...], **overrides: Any
+) -> "AgentSettings":
+    from steppe.config.files import load_settings
+
+    settings, warnings = load_settings(config, server=server or dev, node=client or dev)
+    settings = replace(settings, dev=dev, **{name: value for name, value in overrides.items() if value is not None})
+    if not settings.server and not settings.node:
+        raise Invalid("Say what this agent is: -dev to try Steppe, or -server, -client or both.")
+    if servers is not None:
+        if settings.node is None:
+            raise Invalid("-servers tells a node where to join, so it needs -client.")
+        urls = tuple(url.strip() for url in servers.split(",") if url.strip())
+        settings = replace(settings, node=replace(settings.node, servers=urls))
+    if not settings.server and (overrides["port"] is not None or overrides["bind_address"]):
+        warnings.append("A node listens on no port, so -bind and -port have no effect.")
+    for warning in warnings:
+        print(warning, file=sys.stderr)
+    return settings
+
+
+def _submit(url: str, jobs: "list[Specification]") -> None:
+    from steppe.cli.job.follow import follow_job
+    from steppe.cli.monitor import follow_evaluation
+    from steppe.client import submission
+    from steppe.client.outcome import is_template, runs_to_completion
+
+    cli = Invocation({"address": url})
+    try:
+        submitted = [(each.job, *submission.register(cli.api, each)) for each in jobs]
+        for specification, job, reply in submitted:
+            cli.out.line(f'Submitted job "{job.id}".')
+            if reply["Warnings"]:
+                cli.warn(reply["Warnings"])
+            if runs_to_completion(specification) and not is_template(specification):
+                follow_job(cli, job)
+            elif job.evaluation:
+                follow_evaluation(cli, job.evaluation, rollout=True)
+        cli.out.line(f"The agent stays up at {url}. Try `steppe job status` in another terminal; Ctrl-C stops it.")
+    except Refusal as refusal:
+        cli.err.error(str(refusal))
+    sys.stdout.flush()

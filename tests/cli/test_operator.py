@@ -1,0 +1,180 @@
+import getpass
+import json
+
+import pytest
+
+from tests.cli.shell import field, read_until, row
+from tests.client.agent import eventually
+
+PAUSED = "broker is paused"
+
+
+@pytest.fixture
+def paused(steppe, cluster):
+    steppe("operator", "broker", "pause")
+    yield
+    cluster.purge_evaluations()
+    cluster.set_maintenance(False)
+
+
+def submit(steppe, name):
+    return json.loads(steppe("run", "-detach", "-json-output", steppe.file(name, "true")).stdout)["EvalID"]
+
+
+def test_every_status_and_submit_says_that_the_broker_is_paused(steppe, name, paused):
+    result = steppe("run", steppe.file(name, "true"), status=2)
+    assert result.stderr.count(PAUSED) == 1
+    assert "waits for the broker to resume" in result.stdout
+    for line in (
+        ["status"],
+        ["job", "status", name, "-json"],
+        ["node", "status"],
+        ["eval", "list"],
+        ["deployment", "list"],
+    ):
+        result = steppe(*line)
+        assert (result.stderr.count(PAUSED), PAUSED in result.stdout) == (1, False)
+    status = steppe("operator", "broker", "status").stdout
+    assert (field(status, "Broker"), field(status, "Ready")) == ("paused", "1")
+    assert row(status, name) == [name, "default", "1"]
+
+
+def test_follow_waits_aloud_for_the_broker(steppe, name, paused):
+    with steppe.start("run", "-follow", steppe.file(name, "echo done")) as process:
+        read_until(process.stderr, "waits for the broker")
+        assert PAUSED not in steppe("operator", "broker", "resume").stderr
+        assert (process.stdout.read(), process.wait()) == ("done\n", 0)
+
+
+def test_a_deleted_evaluation_shows_in_its_job(steppe, name, paused):
+    evaluation = submit(steppe, name)
+    steppe("eval", "priority", evaluation[:8], "90")
+    assert row(steppe("eval", "list", "-job", name).stdout, evaluation[:8])[2] == "90"
+    steppe("eval", "delete", evaluation[:8])
+    assert "job eval" in field(steppe("job", "status", name).stdout, "Note")
+    steppe("operator", "broker", "resume")
+    steppe("job", "eval", name)
+    assert len(steppe.json("job", "allocs", name)) == 1
+
+
+def test_purge_and_delete_by_filter(steppe, name, paused):
+    for suffix in "abc":
+        submit(steppe, name + suffix)
+    assert steppe.json("eval", "purge", "-dry-run") == {"Count": 3}
+    only_a = f'JobID == "{name}a"'
+    assert "add -yes" in steppe("eval", "delete", "-filter", only_a, status=1).stderr
+    assert steppe.json("eval", "delete", "-yes", "-filter", only_a) == {"Count": 1}
+    assert steppe.json("eval", "purge", "-filter", f'JobID == "{name}b"') == {"Count": 1}
+    with steppe.on_terminal("eval", "purge") as terminal:
+        terminal.expect("Delete 1 evaluation in all namespaces?")
+        terminal.type("n\n")
+        assert terminal.process.wait() == 1
+    assert "Deleted 1 evaluation " in steppe("eval", "purge").stdout
+
+
+def test_delete_by_filter_points_to_purge_while_the_broker_runs(steppe):
+    assert "eval purge" in steppe("eval", "delete", "-filter", 'Status == "pending"', status=1).stderr
+
+
+def test_maintenance(steppe, name):
+    steppe("operator", "maintenance", "on", "-reason", "disk \x1b[2Jswap")
+    status = steppe("operator", "broker", "status").stdout
+    refusal = steppe("run", steppe.file(name, "true"), status=1).stderr
+    steppe("operator", "maintenance", "off")
+    assert field(status, "Maintenance").startswith(f"by {getpass.getuser()} since ")
+    assert field(status, "Reason") == r"disk \x1b[2Jswap"
+    assert PAUSED in refusal
+    assert "\x1b" not in refusal
+    steppe("run", "job.hcl")
+
+
+def test_with_no_scheduler_a_submit_says_why_it_waits(steppe, name):
+    count = steppe.json("operator", "scheduler", "workers")["num_schedulers"]
+    assert steppe("operator", "scheduler", "workers", "0").stdout == "Schedulers = 0\n"
+    with steppe.start("run", steppe.file(name, "true")) as process:
+        read_until(process.stdout, "No scheduler is running")
+        steppe("operator", "scheduler", "workers", str(count))
+        assert process.wait() == 0
+
+
+def test_scheduler_settings(steppe):
+    steppe("operator", "scheduler", "set-config", "-scheduler-algorithm=spread", "-preempt-system-scheduler=false")
+    steppe("operator", "scheduler", "set-config", "-preempt-batch-scheduler=true")
+    shown = steppe("operator", "scheduler", "get-config").stdout
+    names = ("scheduler-algorithm", "preempt-system-scheduler", "preempt-batch-scheduler")
+    assert [field(shown, name) for name in names] == ["spread", "false", "true"]
+    stale = f"-check-index={int(field(shown, 'index')) - 1}"
+    assert "meanwhile" in steppe("operator", "scheduler", "set-config", stale, "-pause-eval-broker", status=1).stderr
+
+
+def test_namespaces(steppe, name):
+    steppe("namespace", "apply", "-description=First", "team")
+    steppe("namespace", "apply", "team")
+    assert field(steppe("namespace", "status", "te").stdout, "Description") == "First"
+    steppe("namespace", "apply", "-", input='name = "other"\ndescription = "Second"')
+    assert row(steppe("namespace", "list").stdout, "other") == ["other", "Second"]
+    steppe("namespace", "delete", "other")
+
+    steppe("run", "-follow", steppe.file(name, "echo inside"), NOMAD_NAMESPACE="team")
+    assert 'There is one in namespace "team"' in steppe("job", "status", name, status=1).stderr
+    assert row(steppe("status", "-namespace=*").stdout, name)[1] == "team"
+    assert steppe("logs", "-namespace=*", "-job", name).stdout == "inside\n"
+
+
+def test_node_pools(steppe):
+    steppe("node", "pool", "apply", "-", input='node_pool "gpu" {\n description = "Fast"\n}')
+    assert row(steppe("node", "pool", "list").stdout, "gpu") == ["gpu", "Fast"]
+    assert field(steppe("node", "pool", "info", "gp").stdout, "Name") == "gpu"
+    assert steppe.json("node", "pool", "nodes", "gpu") == steppe.json("node", "pool", "jobs", "gpu") == []
+    assert len(steppe.json("node", "pool", "nodes", "default")) == 1
+    steppe("node", "pool", "delete", "gpu")
+    assert 'no node pool "gpu"' in steppe("node", "pool", "info", "gpu", status=1).stderr
+
+
+def test_node_metadata_and_eligibility(steppe):
+    (node,) = steppe.json("node", "status")
+    steppe("node", "meta", "apply", "rack=r1", "row=2")
+    steppe("node", "meta", "apply", "-node-id", node["Name"], "-unset=row")
+    assert row(steppe("node", "meta", "read").stdout, "rack") == ["rack", "r1", "dynamic"]
+    assert "row" not in steppe.json("node", "meta", "read")["Meta"]
+    for flag, word in (("-disable", "ineligible"), ("-enable", "eligible")):
+        steppe("node", "eligibility", flag, node["ID"][:4])
+        assert field(steppe("node", "status", "-stats", "-self").stdout, "Eligibility") == word
+
+
+def test_drain(steppe, name):
+    allocation = steppe.service(name)
+    with steppe.start("node", "drain", "-enable", "-self", "-no-deadline", "-m", "new disk") as process:
+        read_until(process.stdout, f'Job "{name}" waits for room')
+        assert field(steppe("node", "status", "-self").stdout, "Drain") == "draining (no deadline): new disk"
+        steppe("node", "drain", "-enable", "-force", "-detach", "-self")
+        assert f"({allocation[:8]}) has ended" in process.stdout.read()
+        assert process.wait() == 0
+    steppe("node", "drain", "-disable", "-self")
+    assert eventually(lambda: steppe.running(name))
+    steppe("stop", name)
+
+
+def test_the_agent_describes_itself(steppe):
+    (server,) = steppe.json("server", "members")
+    assert row(steppe("server", "members").stdout, server["Name"])[2:4] == ["alive", "true"]
+    assert "node_id" in steppe("agent-info").stdout
+    assert "# TYPE" in steppe("operator", "metrics", "-format=prometheus").stdout
+    assert "Gauges" in steppe.json("operator", "metrics")
+
+
+def test_gc(steppe, name):
+    steppe("run", "-follow", steppe.file(name, "true"))
+    steppe("system", "gc")
+    assert name not in steppe("status").stdout
+
+
+def test_snapshot(steppe):
+    steppe("namespace", "apply", "before")
+    steppe("operator", "snapshot", "save", "state.snap")
+    assert [(each.name, each.stat().st_mode & 0o777) for each in steppe.folder.iterdir()] == [("state.snap", 0o600)]
+    steppe("namespace", "apply", "after")
+    (steppe.folder / "junk").write_text("not a snapshot")
+    steppe("operator", "snapshot", "restore", "junk", status=1)
+    steppe("operator", "snapshot", "restore", "state.snap")
+    assert {"before", "after"} & {each["Name"] for each in steppe.json("namespace", "list")} == {"before"}
