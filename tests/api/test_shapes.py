@@ -11,13 +11,14 @@ from steppe.api.shapes.evaluation import evaluation_shape
 from steppe.api.shapes.job import job_entry, job_shape, submission_shape
 from steppe.api.shapes.node import node_entry, node_shape
 from steppe.api.shapes.scaling import scale_status_shape, scaling_policy_entry
-from steppe.api.shapes.service import ServiceInstance, catalogue_shape
+from steppe.api.shapes.service import catalogue_shape
 from steppe.api.shapes.task import task_event_shape
 from steppe.model.allocation import Allocation, DeviceGrant, Health, Port, TaskEvent, TaskState, Usage
 from steppe.model.base import SECOND
 from steppe.model.deployment import Deployment, Rollout
 from steppe.model.evaluation import Evaluation, Exhausted, FailedConstraint, MissingDriver, PortTaken, Shortfall
 from steppe.model.group import Group, Network, PortRequest, Size
+from steppe.model.instance import ServiceInstance
 from steppe.model.job import Job, JobRecord, Parameterized, Version, VersionTag
 from steppe.model.node import DeviceGroup, Drain, Fingerprint, Node
 from steppe.model.placement import Constraint

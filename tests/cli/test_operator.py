@@ -143,7 +143,9 @@ def test_node_metadata_and_eligibility(steppe):
 
 
 def test_drain(steppe, name):
-    allocation = steppe.service(name)
+    steppe.service(name)
+    steppe("run", steppe.file(f"{name}-batch", "exec sleep 600"))  # a drain lets it run until the deadline
+    (allocation,) = [each["ID"] for each in eventually(lambda: steppe.running(f"{name}-batch"))]
     with steppe.start("node", "drain", "-enable", "-self", "-no-deadline", "-m", "new disk") as process:
         read_until(process.stdout, f'Job "{name}" waits for room')
         assert field(steppe("node", "status", "-self").stdout, "Drain") == "draining (no deadline): new disk"
@@ -153,6 +155,7 @@ def test_drain(steppe, name):
     steppe("node", "drain", "-disable", "-self")
     assert eventually(lambda: steppe.running(name))
     steppe("stop", name)
+    steppe("stop", f"{name}-batch")
 
 
 def test_the_agent_describes_itself(steppe):

@@ -17,7 +17,9 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.append((self.command, self.path, self.headers.get("X-Nomad-Token"), self.client_address))
-        answer = self.server.answers.pop(0) if self.server.answers else (200, b"{}")
+        answer = (
+            self.server.answers.pop(0) if self.server.answers else (200, b"" if self.command == "CONNECT" else b"{}")
+        )
         if answer is None:
             self.close_connection = True
             return
@@ -27,6 +29,8 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(body)
+        if self.command == "CONNECT":  # asked in HTTP/1.0, after which the base class would hang up
+            self.close_connection = False
 
     do_GET = do_PUT = do_CONNECT = answer
 

@@ -166,7 +166,6 @@ MISTAKES = {
     "a refusal in another case": (task(templates=[{}]), "`template`"),
     "an empty vault block": (task(Vault={}), "`vault`"),
     "the default identity in env": (task(Identity={"Name": "default", "Env": True}), "`identity`"),
-    "a meta twin in a group": (group(Meta={"steppe_max_run_duration": "1h"}), "steppe_max_run_duration"),
 }
 
 
@@ -185,7 +184,6 @@ def test_all_problems_come_at_once():
 
 PUT_IN = {
     "job": job,
-    "meta": lambda **keys: job(Meta=keys),
     "periodic": lambda **keys: job(**BATCH, Periodic={"Spec": "@daily", **keys}),
     "group": group,
     "system update": lambda **keys: job(**SYSTEM, Update=keys),

@@ -17,6 +17,7 @@ from steppe.config.settings import AgentSettings
 from steppe.journal.sqlite import SqliteJournal
 from steppe.link.messages import LINK_PATH
 from steppe.model.errors import Unavailable
+from steppe.server.keyring import Keyring
 from steppe.server.server import Server
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -34,7 +35,8 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
 
     journal = SqliteJournal(settings.data_dir / "server")
     stack.push_async_callback(journal.close)
-    server = Server(journal, settings.server, settings.region)
+    keyring = Keyring(settings.server.keyring_file or settings.data_dir / "server" / "keyring")
+    server = Server(journal, settings.server, settings.region, keyring)
     await server.start()
     dispatcher = Dispatcher(Router(ROUTES), server, identity)
     open_to_all = asyncio.Event()

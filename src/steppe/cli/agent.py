@@ -39,12 +39,12 @@ def agent(job_files: tuple[str, ...], **flags: Any) -> None:
     """
     from steppe.agent.agent import run_agent
     from steppe.agent.process import run_until_signal, start_logging
-    from steppe.client.jobfile import parse_job, read_file
+    from steppe.cli.job.file import read_job
 
     settings = _settings(**flags)
     if job_files and not settings.dev:
         raise Invalid("Only `agent -dev` takes job files. Start the agent, and then use `steppe job run`.")
-    jobs = [parse_job(read_file(path, "job file"), path) for path in job_files]
+    jobs = [read_job(path, (), (), is_json=False, strict=True) for path in job_files]
 
     def ready(url: str) -> None:
         if jobs:

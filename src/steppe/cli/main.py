@@ -49,6 +49,7 @@ _OPERATOR = {
     "scheduler": Menu(
         "Set how work is placed.", _commands("operator.scheduler", "get-config", "set-config", "workers")
     ),
+    "keyring": Menu("Manage the keys that encrypt variables.", _commands("operator.keyring", "list_", "rotate")),
     "snapshot": Menu("Save and restore the cluster's state.", _commands("operator.snapshot", "save", "restore")),
 }
 _STEPPE = {
@@ -66,12 +67,17 @@ _STEPPE = {
     "deployment": Menu(
         "Follow and steer rollouts.", _commands("deployment", "list_", "status", "promote", "fail", "pause", "resume")
     ),
+    "queue": Menu(
+        "Share the cluster between teams.", _commands("queue", "list_", "status", "apply", "pause", "resume", "delete")
+    ),
+    **_commands("why", "why"),
     "node": Menu("Inspect and drain nodes.", _NODE),
     "namespace": Menu("Work with namespaces.", _commands("namespace", "list_", "status", "apply", "delete")),
     "service": Menu("Look up registered services.", _commands("service", "list_", "info")),
+    "var": Menu("Keep secrets for jobs.", _commands("variable", "list_", "get", "put", "purge")),
     "server": Menu("Inspect the servers.", _commands("cluster", "members")),
     "system": Menu("Maintain the cluster's state.", _commands("cluster", "gc")),
-    "simulate": Menu("Try Steppe at scale, without the machines.", _commands("simulate", "nodes")),
+    "simulate": Menu("Try Steppe at scale, without the machines.", _commands("simulate", "nodes", "trace")),
     "operator": Menu("Control the whole cluster.", _OPERATOR),
 }
 

@@ -166,8 +166,12 @@ def _specification(job: JobSource, variables: Mapping[str, object] | None, files
             raise Invalid("Variables belong to job files. A job given as a dict has none.")
         return Specification(dict(job.get("Job", job)))
     if isinstance(job, str) and "{" in job and not os.path.exists(job):  # noqa: PTH110 (Path raises on long text)
-        return parse_job(job, "<text>", variables=variables, variable_files=files, is_json=job.lstrip()[0] == "{")
-    return parse_job(read_file(job, "job file"), os.fspath(job), variables=variables, variable_files=files)
+        parsed = parse_job(job, "<text>", variables=variables, variable_files=files, is_json=job.lstrip()[0] == "{")
+    else:
+        parsed = parse_job(read_file(job, "job file"), os.fspath(job), variables=variables, variable_files=files)
+    for warning in parsed.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return parsed
 
 
 def _login() -> str:

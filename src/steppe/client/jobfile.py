@@ -15,6 +15,7 @@ StrPath = str | os.PathLike[str]
 class Specification(NamedTuple):
     job: Json
     submission: Json | None = None  # the file that it was made from
+    warnings: tuple[str, ...] = ()  # about that file
 
 
 def read_file(path: StrPath, kind: str) -> bytes:
@@ -41,10 +42,10 @@ def parse_job(
         variables={name: _variable_text(name, value) for name, value in (variables or {}).items()},
         variable_files=[(os.fspath(path), read_file(path, "variable file")) for path in variable_files],
         environment=os.environ,
-        json=is_json or filename.endswith(".json"),
+        json=is_json or filename.lower().endswith(".json"),
         strict=strict,
     )
-    return Specification(loaded.job, loaded.submission)
+    return Specification(loaded.job, loaded.submission, loaded.warnings)
 
 
 def _variable_text(name: str, value: object) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from steppe.config.reader import Reader
-from steppe.config.settings import AgentSettings, NodeSettings, ServerSettings
+from steppe.config.settings import AgentSettings, HistorySettings, NodeSettings, ServerSettings
 from steppe.hcl.source import MAX_FILE_SIZE, HclError, Source, read_source
 from steppe.model.cluster import SchedulerSettings
 from steppe.model.errors import Invalid
@@ -47,6 +47,7 @@ def load_settings(
         fields["bind_address"] = address
     fields["server"] = _server(reader) if roles["server"] else None
     fields["node"] = _node(reader) if roles["client"] else None
+    fields["history"] = HistorySettings(**reader.sections["history",])
     return AgentSettings(**fields), reader.warnings
 
 

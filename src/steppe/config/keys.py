@@ -64,7 +64,9 @@ _SCHEDULER = Section(
         "reject_job_registration": Setting("reject_registration", FLAG),
         "pause_eval_broker": Setting("broker_paused", FLAG),
         "preemption_config": _PREEMPTION,
-        "memory_oversubscription_enabled": Unsupported("memory oversubscription", (False,)),
+        "memory_oversubscription_enabled": Setting("memory_oversubscription", FLAG),
+        "queue_preemption_delay": Setting("queue_preemption_delay_ns", values.DELAY),
+        "hold_lapse": Setting("hold_lapse_ns", values.DELAY),
     }
 )
 
@@ -88,6 +90,7 @@ _SERVER = Section(
                 "node_gc_threshold",
             )
         },
+        "keyring_file": Setting("keyring_file", values.FOLDER),
         "default_scheduler_config": _SCHEDULER,
         "bootstrap_expect": Unsupported(_SEVERAL_SERVERS, (0, 1)),
         "non_voting_server": Unsupported(_SEVERAL_SERVERS, (False,)),
@@ -195,6 +198,15 @@ AGENT = Section(
         "addresses": Section({"http": Setting("http_address", values.ADDRESS), **_ignored(_ONE_PORT, "rpc serf")}),
         "server": _SERVER,
         "client": _CLIENT,
+        "history": Section(
+            {
+                "store": Setting("store", TEXT),
+                "snapshots": Setting("snapshots", FLAG),
+                "max_age": Setting("max_age_ns", values.DELAY),
+                **{name: Setting(name, values.AMOUNT) for name in ("max_size_mb", "max_backlog_mb")},
+                "sinks": Setting("sinks", TEXT_MAP),
+            }
+        ),
         "plugin": Section(
             {"raw_exec": Section({"config": _RAW_EXEC, "args": Ignored(_NO_SUCH_SETTING)})},
             others=Ignored("Steppe has no such plugin"),

@@ -25,6 +25,7 @@ class ServerSettings(msgspec.Struct, frozen=True):
     batch_eval_gc_threshold_ns: int = 24 * HOUR
     deployment_gc_threshold_ns: int = HOUR
     node_gc_threshold_ns: int = 24 * HOUR
+    keyring_file: Path | None = None  # None: in the data folder
     default_scheduler_config: SchedulerSettings | None = None  # for a cluster that has none yet
 
 
@@ -46,6 +47,15 @@ class NodeSettings(msgspec.Struct, frozen=True):
     devices: tuple[DeviceGroup, ...] = ()
 
 
+class HistorySettings(msgspec.Struct, frozen=True):
+    store: str = ""  # a PostgreSQL URL, "off", or empty for SQLite in the data folder
+    snapshots: bool = True  # whether events hold their object's state
+    max_age_ns: int = 90 * 24 * HOUR  # 0: no limit, as for the next
+    max_size_mb: int = 10_240
+    max_backlog_mb: int = 1024  # of journal that is kept for a store or a sink that has fallen behind
+    sinks: dict[str, str] = {}  # the name of a `steppe.event_sinks` entry point, and where it is to write
+
+
 class AgentSettings(msgspec.Struct, frozen=True):
     """`server` and `node` are None where that role is off."""
 
@@ -59,3 +69,4 @@ class AgentSettings(msgspec.Struct, frozen=True):
     dev: bool = False
     server: ServerSettings | None = None
     node: NodeSettings | None = None
+    history: HistorySettings = HistorySettings()

@@ -35,16 +35,20 @@ class Block:
         fixed: dict[str, Any] | None = None,
         dropped: Iterable[str] = (),
         blanks: Given | None = None,
+        own: Iterable[str] = (),
     ) -> None:
         """
         `word` is the block's name in HCL. `fields` gives each key's attribute and reader. `fixed` keys are always shown
         with the same value, and `dropped` ones never; both are skipped when read, unless `unsupported` refuses them.
         `blanks` stand in for attributes that have no default, so that validation can name all that are missing.
+        `own` keys are Steppe's, and are not shown here: a job that sets none must look exactly as it does in Nomad.
         """
         self.word = word
         self._fixed = fixed or {}
         self._blanks = blanks or {}
-        self._plain = [(key, attribute) for key, (attribute, reader) in fields.items() if callable(reader)]
+        self._plain = [
+            (key, attribute) for key, (attribute, reader) in fields.items() if callable(reader) and key not in own
+        ]
         rows = rows_of(word)
         self._refused_defaults = [(row, fields[key][0]) for key, row in rows.items() if row.default]
         self._keys: dict[str, _Key] = {key: ("", None, rows.get(key)) for key in (*self._fixed, *dropped, *rows)}

@@ -24,6 +24,7 @@ def needs_new_processes(old_job: Job, old: Group, new_job: Job, new: Group) -> b
         return False
     return (
         old.disk_mb != new.disk_mb
+        or old.volumes != new.volumes
         or _ports(old) != _ports(new)
         or {task.name: launch_settings(old_job, old, task) for task in old.tasks}
         != {task.name: launch_settings(new_job, new, task) for task in new.tasks}

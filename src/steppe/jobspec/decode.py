@@ -6,14 +6,14 @@ The builders change the dicts that they are handed, which are the reader's own a
 
 from typing import Any
 
-from steppe.jobspec import schema
+from steppe.jobspec import schema, twins
 from steppe.jobspec.block import Given
 from steppe.jobspec.defaults import DEFAULT_UPDATE, POLICIES, laid_over, service_name
 from steppe.jobspec.drivers import read_config
 from steppe.jobspec.errors import InvalidJob, Report, inside, quoted
 from steppe.jobspec.validate.job import check_job
 from steppe.model.group import MAX_COUNT, Group, Network, PortRequest
-from steppe.model.job import Job, JobUi, Link, Parameterized, Periodic
+from steppe.model.job import Dependency, Gang, Job, JobUi, Link, Parameterized, Periodic
 from steppe.model.placement import Affinity, Constraint, Spread, SpreadTarget
 from steppe.model.policy import DisconnectPolicy, RestartPolicy, ScalingPolicy
 from steppe.model.service import Check, CheckRestart, Service
@@ -65,6 +65,12 @@ def _job(given: Given, report: Report) -> Job:
         pace = {key: update[key] for key in ("max_parallel", "stagger_ns") if key in update}
         given["update"] = laid_over(DEFAULT_UPDATE, pace)
 
+    if "gang" in given:
+        given["gang"] = Gang(twins.reference(given["gang"].get("same", "")))
+    if after := given.pop("after", None):
+        given["after"] = tuple(Dependency(**each) for each in after)
+    if "meta" in given:
+        twins.read_job_twins(given, report)
     given["groups"] = tuple([_group(group, given, inherited, report) for group in given.get("groups", ())])
     _placement(given)
     if "periodic" in given:
@@ -96,6 +102,7 @@ def _periodic(given: Given, report: Report) -> Periodic:
 def _group(given: Given, job: Given, inherited: dict[str, Given | None], report: Report) -> Group:
     name = given["name"]
     where = inside("Job", "group", name)
+    twins.read_group_twins(given, job, where, report)
     defaults = POLICIES[job["type"]]
     for word in _INHERITED:
         default, own, outer = getattr(defaults, word), given.pop(word, None), inherited.get(word)

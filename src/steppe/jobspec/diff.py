@@ -38,6 +38,7 @@ _LISTS = {
     "Checks": ("Check", "Name"),
     "Devices": ("Device", "Name"),
     "Links": ("Link", "Label"),
+    "After": ("After", "Job"),
 }
 
 

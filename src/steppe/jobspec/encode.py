@@ -44,7 +44,19 @@ def encode_job(job: Job) -> Json:
         "CreateIndex": job.create_index,
         "ModifyIndex": job.modify_index,
         "JobModifyIndex": job.modify_index,
+        **_own_settings(job),
     }
+
+
+def _own_settings(job: Job) -> Json:
+    settings = {
+        "Queue": job.queue or None,
+        "Preemptible": None if job.preemptible else False,
+        "Gang": _optional(schema.GANG, job.gang),
+        "After": _each(schema.AFTER.show, job.after),
+        "MaxConcurrent": job.max_concurrent or None,
+    }
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def _periodic(periodic: Periodic) -> Json:
@@ -77,6 +89,7 @@ def _group(group: Group, job: Job) -> Json:
         "Migrate": _optional(schema.MIGRATE, group.migrate),
         "Disconnect": _optional(schema.DISCONNECT, group.disconnect),
         "Scaling": _scaling(group, job) if group.scaling else None,
+        **({"MaxRunDuration": group.max_run_duration_ns} if group.max_run_duration_ns else {}),
     }
 
 

@@ -309,7 +309,9 @@ GROUP = Block(
         "Migrate": ("migrate", MIGRATE),
         "Disconnect": ("disconnect", DISCONNECT),
         "Scaling": ("scaling", SCALING),
+        "MaxRunDuration": ("max_run_duration_ns", duration_or_default),
     },
+    own=["MaxRunDuration"],
     fixed={
         "Consul": None,
         "MaxClientDisconnect": None,
@@ -340,6 +342,10 @@ PARAMETERIZED = Block(
 )
 LINK = Block("link", {"Label": ("label", text), "Url": ("url", text)}, blanks={"label": "", "url": ""})
 UI = Block("ui", {"Description": ("description", text), "Links": ("links", Many(LINK))})
+GANG = Block("gang", {"Same": ("same", text)})
+AFTER = Block(
+    "after", {"Job": ("job", text), "Status": ("status", choice("success", "failure", "any"))}, blanks={"job": ""}
+)
 JOB = Block(
     "job",
     {
@@ -364,7 +370,13 @@ JOB = Block(
         "Periodic": ("periodic", PERIODIC),
         "ParameterizedJob": ("parameterized", PARAMETERIZED),
         "UI": ("ui", UI),
+        "Queue": ("queue", text_or_default),
+        "Preemptible": ("preemptible", flag),
+        "Gang": ("gang", GANG),
+        "After": ("after", Many(AFTER)),
+        "MaxConcurrent": ("max_concurrent", whole(1, MAX_COUNT, zero_is_default=True)),
     },
+    own=["Queue", "Preemptible", "MaxConcurrent"],
     fixed={
         "ConsulNamespace": "",
         "Multiregion": None,

@@ -52,12 +52,6 @@ _NO_CONSUL = "Remove it; it has a meaning only in Consul."
 _SECRETS = "Pass secrets in `env`, or have the task fetch them."
 _PATHS = "Use a path on the node, with a constraint that picks the nodes that have it."
 _HOST_NETWORK = "Remove it; tasks share the node's network."
-_QUEUE = "Remove it, and order work with `priority`."
-_PREEMPTIBLE = "Remove it, and protect the job with a higher `priority`."
-_GANG = "Remove it, and have the tasks wait for one another."
-_AFTER = "Remove it, and submit this job once the other has ended."
-_CONCURRENT = "Remove it, and bound the work with `count`."
-_RUN_DURATION = "Remove it, and run the command under `timeout`."
 _consul = _sets_more_than(cluster="default")
 _identity = _sets_more_than(name="default", audience=["nomadproject.io"])
 
@@ -67,20 +61,7 @@ UNSUPPORTED = (
     Row("job", "VaultNamespace", "a Vault namespace", _REMOVE),
     Row("job", "Dispatched", "submitting a dispatched job", "Dispatch its parent again."),
     Row("job", "Payload", "submitting a job with a payload", "Dispatch a parameterized job with it."),
-    Row("job", "Queue", "`queue`", _QUEUE),
-    Row("job", "Preemptible", "`preemptible = false`", _PREEMPTIBLE, lambda value: value is not True),
-    Row("job", "Gang", "the `gang` block", _GANG, _given),
-    Row("job", "After", "the `after` block", _AFTER),
-    Row("job", "MaxConcurrent", "`max_concurrent`", _CONCURRENT),
-    Row("meta", "steppe_queue", "the meta key `steppe_queue`", _QUEUE),
-    Row("meta", "steppe_preemptible", "the meta key `steppe_preemptible`", _PREEMPTIBLE, _other_than("true")),
-    Row("meta", "steppe_gang", "the meta key `steppe_gang`", _GANG, _other_than("false")),
-    Row("meta", "steppe_gang_same", "the meta key `steppe_gang_same`", _GANG),
-    Row("meta", "steppe_after", "the meta key `steppe_after`", _AFTER),
-    Row("meta", "steppe_max_concurrent", "the meta key `steppe_max_concurrent`", _CONCURRENT),
-    Row("meta", "steppe_max_run_duration", "the meta key `steppe_max_run_duration`", _RUN_DURATION),
     Row("periodic", "SpecType", "the schedule type {}", "Give `crons`.", _other_than("cron")),
-    Row("group", "MaxRunDuration", "`max_run_duration`", _RUN_DURATION),
     Row("group", "Volumes", "the `volume` block", _PATHS),
     Row("group", "Consul", "the `consul` block", _REMOVE, _consul),
     Row("group", "MaxClientDisconnect", "`max_client_disconnect`", "Set `lost_after` in a `disconnect` block."),

@@ -11,11 +11,12 @@ import itertools
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from steppe.link.calls import Call, Item
+from steppe.link.lookups import Lookup
 from steppe.link.messages import StreamFrame, encode
 from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable
 
@@ -26,7 +27,7 @@ _REFUSALS: dict[str, type[Refusal]] = {
 }
 _LINK_LOST = "The connection to the node was lost. Try again once the node is back."
 
-_decode_call: msgspec.msgpack.Decoder[Call] = msgspec.msgpack.Decoder(Call)
+_decode_call: msgspec.msgpack.Decoder[Call | Lookup] = msgspec.msgpack.Decoder(Call | Lookup)
 _log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Item)
@@ -92,7 +93,7 @@ class Stream:
         self._changed.set()
 
 
-Handler = Callable[[Call, Stream], Awaitable[Item | None]]
+Handler = Callable[[Any, Stream], Awaitable[Item | None]]
 """Serves one call. What it returns is sent as the last item. It is cancelled if the caller leaves."""
 
 
@@ -108,7 +109,7 @@ class Multiplexer:
         self._closed = False
 
     @contextlib.asynccontextmanager
-    async def open(self, call: Call) -> AsyncIterator[Stream]:
+    async def open(self, call: Call | Lookup) -> AsyncIterator[Stream]:
         """Start a call. Leaving the block cancels it at the other end."""
         if self._closed:
             raise Unavailable(_LINK_LOST)
@@ -178,7 +179,7 @@ class Multiplexer:
                 self._send(last)
 
 
-def _read_call(request: bytes) -> Call:
+def _read_call(request: bytes) -> Call | Lookup:
     try:
         return _decode_call.decode(request)
     except msgspec.DecodeError as error:

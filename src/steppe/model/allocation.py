@@ -13,8 +13,18 @@ ENDED: frozenset[ClientStatus] = frozenset({"complete", "failed", "lost"})
 
 # Why the scheduler ended an allocation.
 StopCause = Literal[
-    "job-stopped", "not-needed", "updated", "migrated", "node-lost", "node-unsuitable", "duplicate", "preempted"
+    "job-stopped",
+    "not-needed",
+    "updated",
+    "migrated",
+    "node-lost",
+    "node-unsuitable",
+    "duplicate",
+    "preempted",
+    "gang-broken",
 ]
+
+TIMED_OUT = "Ran for longer than max_run_duration"  # the description of an allocation that failed that way
 
 # Stands in for the job while an allocation is stored or sent; the job travels once, beside its allocations.
 DETACHED = Job(id="")
@@ -76,6 +86,13 @@ class Usage(Record, frozen=True, array_like=True):
     memory_bytes: int
 
 
+class Roster(Record, frozen=True):
+    """Where a gang's members are, by rank. All of them share one."""
+
+    hosts: tuple[str, ...]
+    ports: dict[str, tuple[int, ...]] = {}  # by label; 0 for a member that has no such port
+
+
 class Allocation(Record, frozen=True):
     id: str
     group_name: str
@@ -93,6 +110,8 @@ class Allocation(Record, frozen=True):
     ports: tuple[Port, ...] = ()
     devices: tuple[DeviceGrant, ...] = ()
     awaits: tuple[str, ...] = ()  # allocations on its node whose room it takes over; they must end before it starts
+    roster: Roster | None = None
+    oversubscribed: bool = False  # its tasks' `memory_max` is in force
     canary: bool = False  # until it is promoted
     desired_status: DesiredStatus = "run"
     stop_cause: StopCause | None = None
@@ -123,6 +142,16 @@ class Allocation(Record, frozen=True):
         group = self.job.group(self.group_name)
         assert group is not None
         return group
+
+    @property
+    def rank(self) -> int:
+        """In a gang: groups count in the order of the job file."""
+        names = [group.name for group in self.job.groups]
+        return self.slot + sum(group.count for group in self.job.groups[: names.index(self.group_name)])
+
+    @property
+    def timed_out(self) -> bool:
+        return self.client_description == TIMED_OUT
 
     @property
     def ended(self) -> bool:

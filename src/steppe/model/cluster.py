@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from steppe.model.base import Record
+from steppe.model.base import MINUTE, SECOND, Record
 
 Algorithm = Literal["binpack", "spread"]
 
@@ -40,6 +40,9 @@ class SchedulerSettings(Record, frozen=True):
     preempt_sysbatch: bool = False
     preempt_service: bool = False
     preempt_batch: bool = False
+    queue_preemption_delay_ns: int = 30 * SECOND  # how long work waits before it may preempt another queue's
+    hold_lapse_ns: int = 10 * MINUTE  # how long room is held for a job whose start cannot be foreseen; 0: never held
+    memory_oversubscription: bool = False
     broker_paused: bool = False
     reject_registration: bool = False
     maintenance: Maintenance | None = None  # set by `operator maintenance`, until both switches are off again

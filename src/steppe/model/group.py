@@ -22,6 +22,7 @@ class PortRequest(Record, frozen=True):
     label: str
     static: int = 0  # 0: any free port of the node's dynamic range
     to: int = 0
+    host_network: str = ""  # one of the node's named networks; empty for its usual address
 
 
 class Network(Record, frozen=True):
@@ -29,10 +30,19 @@ class Network(Record, frozen=True):
     ports: tuple[PortRequest, ...] = ()
 
 
+class VolumeRequest(Record, frozen=True):
+    name: str
+    source: str  # one of the node's host volumes
+    read_only: bool = False
+    per_alloc: bool = False  # the source ends in the allocation's index, as "data[0]" does
+
+
 class Size(Record, frozen=True):
     cpu: int = 0  # MHz
     memory_mb: int = 0
     disk_mb: int = 0
+    cores: int = 0  # whole ones, besides `cpu`; each takes its node's MHz for a core
+    gpu: int = 0  # only for queues' accounts; the devices themselves are granted one by one
 
 
 # Equal groups are shared between jobs (hence `weakref`), and each works out its size once (hence `dict`).
@@ -46,6 +56,9 @@ class Group(Record, frozen=True, gc=True, dict=True, weakref=True):
     spreads: tuple[Spread, ...] = ()
     network: Network | None = None
     disk_mb: int = 300
+    sticky: bool = False  # a replacement prefers its predecessor's node, and there inherits its data
+    volumes: tuple[VolumeRequest, ...] = ()
+    max_run_duration_ns: int = 0  # 0: no limit
     services: tuple[Service, ...] = ()
     shutdown_delay_ns: int = 0
     restart: RestartPolicy = DEFAULT_RESTART
@@ -58,13 +71,16 @@ class Group(Record, frozen=True, gc=True, dict=True, weakref=True):
     @cached_property
     def size(self) -> Size:
         """The room that one allocation takes. Tasks that only prepare or tidy up never run beside the main ones."""
-        cpu = {"always": 0, "prestart": 0, "main": 0, "poststop": 0}
-        memory = dict(cpu)
+        phases = {phase: [0, 0, 0] for phase in ("always", "prestart", "main", "poststop")}
+        gpu = 0
         for task in self.tasks:
-            phase = _phase(task)
-            cpu[phase] += task.resources.cpu
-            memory[phase] += task.resources.memory_mb
-        return Size(cpu.pop("always") + max(cpu.values()), memory.pop("always") + max(memory.values()), self.disk_mb)
+            resources, sums = task.resources, phases[_phase(task)]
+            sums[0] += 0 if resources.cores else resources.cpu
+            sums[1] += resources.memory_mb
+            sums[2] += resources.cores
+            gpu += sum(device.count for device in resources.devices if device.is_gpu)
+        cpu, memory_mb, cores = (always + max(others) for always, *others in zip(*phases.values(), strict=True))
+        return Size(cpu, memory_mb, self.disk_mb, cores, gpu)
 
     @property
     def ports(self) -> tuple[PortRequest, ...]:

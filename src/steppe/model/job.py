@@ -37,6 +37,17 @@ class JobUi(Record, frozen=True):
     links: tuple[Link, ...] = ()
 
 
+class Gang(Record, frozen=True):
+    """All of a job's allocations start together or not at all."""
+
+    same: str = ""  # a reference such as "${meta.rack}", whose value all their nodes must share
+
+
+class Dependency(Record, frozen=True):
+    job: str  # in the same namespace
+    status: Literal["success", "failure", "any"] = "success"
+
+
 class Job(Record, frozen=True):
     """One version of a job. It never changes once registered, so allocations simply refer to it."""
 
@@ -59,6 +70,11 @@ class Job(Record, frozen=True):
     meta: dict[str, str] = {}
     ui: JobUi | None = None
     stop: bool = False
+    queue: str = ""  # empty: the namespace's own
+    preemptible: bool = True
+    gang: Gang | None = None
+    after: tuple[Dependency, ...] = ()
+    max_concurrent: int = 0  # of its allocations or, if it only launches others, of its children; 0 for no limit
 
     # Set when a periodic or parameterized job launches this one
     parent_id: str = ""
@@ -75,6 +91,10 @@ class Job(Record, frozen=True):
     @property
     def key(self) -> JobKey:
         return (self.namespace, self.id)
+
+    @property
+    def queue_name(self) -> str:
+        return self.queue or self.namespace
 
     @property
     def is_template(self) -> bool:
@@ -140,6 +160,8 @@ class JobRecord(Record, frozen=True):
     versions: tuple[Version, ...]  # newest first
     status: JobStatus = "pending"
     withdrawn: bool = False  # an operator deleted its evaluation, so it wants nothing until it is evaluated again
+    released: bool = False  # the jobs that it comes after have ended as it asked, so it no longer depends on them
+    unmet: str = ""  # why one of them never can, which ends this version
     scaling_events: tuple[ScalingEvent, ...] = ()  # newest first
     last_launch_ns: int = 0  # of a periodic job: the latest time that was launched or skipped
     modify_index: int = 0

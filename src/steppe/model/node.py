@@ -24,6 +24,11 @@ class DeviceGroup(Record, frozen=True):
     attributes: dict[str, str] = {}
 
 
+class HostVolume(Record, frozen=True):
+    path: str
+    read_only: bool = False
+
+
 class Fingerprint(Record, frozen=True):
     """What a node's agent finds on its machine and in its settings."""
 
@@ -43,6 +48,12 @@ class Fingerprint(Record, frozen=True):
     min_dynamic_port: int = 20000
     max_dynamic_port: int = 32000
     reserved_ports: tuple[int, ...] = ()
+    host_volumes: dict[str, HostVolume] = {}
+    host_networks: dict[str, str] = {}  # the address on each
+
+    @property
+    def core_mhz(self) -> int:
+        return self.capacity.cpu // max(1, self.cores)
 
 
 class Drain(Record, frozen=True):

@@ -14,10 +14,17 @@ class DeviceRequest(Record, frozen=True):
     constraints: tuple[Constraint, ...] = ()
     affinities: tuple[Affinity, ...] = ()
 
+    @property
+    def is_gpu(self) -> bool:
+        parts = self.name.split("/")
+        return parts[min(1, len(parts) - 1)] == "gpu"
+
 
 class Resources(Record, frozen=True):
     cpu: int = 100  # MHz
     memory_mb: int = 300
+    cores: int = 0  # whole ones for itself, in place of `cpu`
+    memory_max_mb: int = 0  # a limit above what is reserved for it, where oversubscription is on; -1 for none at all
     devices: tuple[DeviceRequest, ...] = ()
 
 

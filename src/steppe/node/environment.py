@@ -87,7 +87,7 @@ class Scope(msgspec.Struct, frozen=True):
 
 def scope_of(host: Host, allocation: Allocation, folder: AllocationFolder, task: Task | None) -> Scope:
     inherited = {name: value for name, value in host.environment.items() if name not in WITHHELD}
-    given = inherited | _identity(host, allocation) | _ports(host, allocation)
+    given = inherited | _identity(host, allocation) | _ports(host, allocation) | _gang(allocation)
     given["NOMAD_ALLOC_DIR"] = str(folder.shared)
     if task:
         given |= {
@@ -138,6 +138,21 @@ def _ports(host: Host, allocation: Allocation) -> dict[str, str]:
                 f"NOMAD_HOST_ADDR_{spelling}": address(ip, port.value),
                 f"NOMAD_ALLOC_PORT_{spelling}": inside,
             }
+    return variables
+
+
+def _gang(allocation: Allocation) -> dict[str, str]:
+    roster = allocation.roster
+    if roster is None:
+        return {}
+    variables = {
+        "STEPPE_GANG_RANK": str(allocation.rank),
+        "STEPPE_GANG_SIZE": str(len(roster.hosts)),
+        "STEPPE_GANG_HOSTS": ",".join(roster.hosts),
+    }
+    for label, ports in roster.ports.items():
+        members = (address(ip, port) if port else "" for ip, port in zip(roster.hosts, ports, strict=True))
+        variables[f"STEPPE_GANG_ADDRS_{_shell_name(label)}"] = ",".join(members)
     return variables
 
 

@@ -56,6 +56,10 @@ def advance(allocation: Allocation, progress: Progress, conditions: Conditions) 
         return progress
     if progress.stop is None:
         progress = _stop_if_over(allocation, progress, conditions.now_ns)
+    if 0 < _run_limit_ns(allocation, progress) <= conditions.now_ns:
+        limit = format_duration(allocation.group.max_run_duration_ns)
+        cause = event("Timed Out", conditions.now_ns, f"Reached its max_run_duration of {limit}", fails=True)
+        progress = ask_stop(progress, Stop(conditions.now_ns, hurried=True, fails=True, timed_out=True), cause)
     if progress.stop:
         progress = _wind_down(allocation, progress, progress.stop, conditions.now_ns)
     for spec, task in pairs(allocation, progress):
@@ -63,6 +67,7 @@ def advance(allocation: Allocation, progress: Progress, conditions: Conditions) 
             progress = progress.having(_signal_if_due(allocation, progress, spec, task, conditions))
         elif task.phase == "waiting" and _may_start(allocation, progress, spec, task, conditions):
             progress = progress.having(_starting(task, conditions))
+            progress = replace(progress, began_ns=progress.began_ns or conditions.now_ns)
     return progress
 
 
@@ -214,7 +219,14 @@ def _delay_ns(allocation: Allocation, progress: Progress, configured_ns: int) ->
     return 0 if waived else configured_ns
 
 
+def _run_limit_ns(allocation: Allocation, progress: Progress) -> int:
+    """When it must be stopped, or 0."""
+    limit_ns = allocation.group.max_run_duration_ns
+    return progress.began_ns + limit_ns if limit_ns and progress.began_ns and progress.stop is None else 0
+
+
 def _deadlines(allocation: Allocation, progress: Progress) -> Iterator[int]:
+    yield _run_limit_ns(allocation, progress)
     for spec, task in pairs(allocation, progress):
         if task.phase == "waiting":
             yield task.not_before_ns

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from steppe.model.allocation import Allocation, ClientStatus, Health, TaskEvent, TaskState
+from steppe.model.allocation import TIMED_OUT, Allocation, ClientStatus, Health, TaskEvent, TaskState
 from steppe.model.base import Record
 
 KEPT_EVENTS = 10
@@ -73,6 +73,7 @@ class Stop(Record, frozen=True):
     hurried: bool = False  # no shutdown delays
     abandoned: bool = False  # no poststop tasks either
     fails: bool = False  # the tasks that it cuts short count as failed
+    timed_out: bool = False
 
 
 class Progress(Record, frozen=True):
@@ -80,6 +81,7 @@ class Progress(Record, frozen=True):
     stop: Stop | None = None
     health: Health | None = None
     deployment_id: str = ""  # the one that `health` is about
+    began_ns: int = 0  # when its first task set out to start; `max_run_duration` counts from then
 
     @property
     def ended(self) -> bool:
@@ -92,6 +94,8 @@ class Progress(Record, frozen=True):
     @property
     def status(self) -> tuple[ClientStatus, str]:
         if self.ended:
+            if self.stop and self.stop.timed_out:
+                return "failed", TIMED_OUT
             failed = any(task.failed for task in self.tasks)
             return ("failed", "Failed tasks") if failed else ("complete", "All tasks have completed")
         phases = {task.phase for task in self.tasks}

@@ -13,6 +13,7 @@ from steppe.journal.replay import pack, recover
 from steppe.model.errors import Conflict, Invalid, Unavailable
 from steppe.model.job import JobType
 from steppe.server.guard import CostGuard
+from steppe.server.keyring import Keyring
 from steppe.server.term import Term
 from steppe.state.snapshot import Snapshot
 from steppe.state.state import FIRST_INDEX, State
@@ -23,8 +24,8 @@ _log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, journal: Journal, settings: ServerSettings, region: str) -> None:
-        self.settings, self.region = settings, region
+    def __init__(self, journal: Journal, settings: ServerSettings, region: str, keyring: Keyring) -> None:
+        self.settings, self.region, self.keyring = settings, region, keyring
         self.schedulers = 0
         self.job_types: tuple[JobType, ...] = ()
         self._journal = journal
@@ -57,7 +58,8 @@ class Server:
         gc.unfreeze()
         gc.collect()  # the last term's state, before its successor is built
         recovery = await recover(self._journal)
-        term = self._term = Term(self._journal, recovery, self.settings, self.region, self._guard)
+        self.keyring.require_keys_of(recovery.state.variables.values())
+        term = self._term = Term(self._journal, recovery, self.settings, self.region, self._guard, self.keyring)
         term.leader.scheduling.configure(self.schedulers, self.job_types)
         if (first := self.settings.default_scheduler_config) and term.state.index == FIRST_INDEX:
             term.change("agent", lambda draft: cluster.put_settings(draft, first))

@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from steppe.link.messages import Assignment, FromServer, Orders, encode
-from steppe.link.streams import Multiplexer
+from steppe.link.streams import Handler, Multiplexer
 from steppe.model.allocation import DETACHED, Allocation, Usage
 from steppe.model.job import Job
 
@@ -16,11 +16,11 @@ from steppe.model.job import Job
 class Session:
     """Orders say how things should be, so those that a slow node has not yet been sent merge instead of piling up."""
 
-    def __init__(self, node_id: str, socket: web.WebSocketResponse, as_of: int) -> None:
+    def __init__(self, node_id: str, socket: web.WebSocketResponse, as_of: int, serve: Handler) -> None:
         self.node_id = node_id
         self.as_of = as_of  # the index that its first, complete orders reflect
         self.usage: dict[str, Usage] = {}
-        self.calls = Multiplexer(self.send)
+        self.calls = Multiplexer(self.send, serve)
         self.closing = False
         self._socket = socket
         self._messages: deque[FromServer] = deque()

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -31,6 +32,7 @@ from steppe.link.messages import (
 from steppe.model.allocation import Allocation, AllocationReport, Usage
 from steppe.model.errors import Invalid, Refusal, Unavailable
 from steppe.server.commits import Commits
+from steppe.server.lookups import Lookups
 from steppe.server.session import Session, orders_for
 from steppe.state.effects import Effects
 
@@ -50,8 +52,8 @@ class Writer(Protocol):
 
 
 class Sessions:
-    def __init__(self, writer: Writer, region: str) -> None:
-        self._writer, self._region = writer, region
+    def __init__(self, writer: Writer, region: str, lookups: Lookups) -> None:
+        self._writer, self._region, self._lookups = writer, region, lookups
         self._state, self._heartbeats = writer.leader.state, writer.leader.heartbeats
         self._sessions: dict[str, Session] = {}
         self._reports: deque[tuple[Session, Report]] = deque()
@@ -143,7 +145,7 @@ class Sessions:
         self._heartbeats.beat(node_id, time.time_ns())
         if earlier := self._sessions.get(node_id):
             earlier.hang_up()
-        session = self._sessions[node_id] = Session(node_id, socket, state.index)
+        session = self._sessions[node_id] = Session(node_id, socket, state.index, partial(self._lookups.serve, node_id))
         everything = state.find_allocations(state.node_scope(node_id).allocations)
         session.send(Welcome(self._heartbeats.interval_ns, self._region))
         session.send(orders_for(everything, meta=state.nodes[node_id].meta, complete=True))

@@ -19,6 +19,8 @@ from steppe.model.base import SECOND
 from steppe.model.errors import Unavailable
 from steppe.server.commits import Commits
 from steppe.server.compactor import Compactor
+from steppe.server.keyring import Keyring
+from steppe.server.lookups import Lookups
 from steppe.server.sessions import Sessions
 from steppe.server.watches import Watches
 from steppe.state.effects import Effects
@@ -32,7 +34,13 @@ T = TypeVar("T")
 
 class Term:
     def __init__(
-        self, journal: Journal, recovery: Recovery, settings: ServerSettings, region: str, guard: Guard
+        self,
+        journal: Journal,
+        recovery: Recovery,
+        settings: ServerSettings,
+        region: str,
+        guard: Guard,
+        keyring: Keyring,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._turned_ns = time.time_ns()
@@ -42,7 +50,7 @@ class Term:
         self.leader = Leader(
             self.state, _rules(settings), now_ns=self._turned_ns, rng=Random(), record=self._record, guard=guard
         )
-        self.sessions = Sessions(self, region)
+        self.sessions = Sessions(self, region, Lookups(self.state, self.watches, self.commits, keyring))
         self.compactor = Compactor(journal, self.commits, recovery)
         self.ended: str | None = None  # why, in words for whoever was waiting
         self._failure: asyncio.Future[None] = self._loop.create_future()

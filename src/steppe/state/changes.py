@@ -11,6 +11,8 @@ from steppe.model.deployment import Deployment, DeploymentCause, DeploymentStatu
 from steppe.model.evaluation import EvalStatus, Evaluation, Shortfall
 from steppe.model.job import Job, JobKey, ScalingEvent, Source, VersionTag
 from steppe.model.node import Drain, Fingerprint, NodeStatus
+from steppe.model.queue import Queue
+from steppe.model.variable import Variable, VariableKey
 
 
 class Fact(Record, frozen=True, tag=True, tag_field="is"):
@@ -49,6 +51,13 @@ class LaunchChild(Fact, frozen=True):
 class PassLaunchTime(Fact, frozen=True):
     key: JobKey
     time_ns: int
+
+
+class SettleDependencies(Fact, frozen=True):
+    """The jobs that this one comes after have ended as it asked or, with `unmet`, never can."""
+
+    key: JobKey
+    unmet: str = ""
 
 
 class PurgeJob(Fact, frozen=True):
@@ -274,6 +283,23 @@ class PutSettings(Fact, frozen=True):
     settings: SchedulerSettings
 
 
+class PutQueue(Fact, frozen=True):
+    queue: Queue
+
+
+class DeleteQueue(Fact, frozen=True):
+    name: str
+
+
+class PutVariable(Fact, frozen=True):
+    variable: Variable
+    resealed: bool = False  # only its key is new, so it keeps its index and a check-and-set still holds
+
+
+class DeleteVariable(Fact, frozen=True):
+    key: VariableKey
+
+
 class Collect(Fact, frozen=True):
     """Garbage collection."""
 
@@ -288,6 +314,7 @@ Change = (
     | ReviseJob
     | LaunchChild
     | PassLaunchTime
+    | SettleDependencies
     | PurgeJob
     | TagVersion
     | MarkStable
@@ -316,5 +343,9 @@ Change = (
     | PutNodePool
     | DeleteNodePool
     | PutSettings
+    | PutQueue
+    | DeleteQueue
+    | PutVariable
+    | DeleteVariable
     | Collect
 )

@@ -10,6 +10,8 @@ from steppe.model.deployment import Deployment
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import JobKey, JobRecord
 from steppe.model.node import Node
+from steppe.model.queue import Queue
+from steppe.model.variable import Variable
 
 T = TypeVar("T")
 Revision = tuple[T | None, T | None]  # before and after; None where it did not exist
@@ -25,6 +27,8 @@ class Effects(msgspec.Struct, gc=False):
     nodes: list[Revision[Node]] = []
     namespaces: list[Revision[Namespace]] = []
     pools: list[Revision[NodePool]] = []
+    queues: list[Revision[Queue]] = []
+    variables: list[Revision[Variable]] = []
     settings: list[Revision[SchedulerSettings]] = []
 
     job_scopes: dict[JobKey, None] = {}  # jobs of which anything changed, their allocations and children included

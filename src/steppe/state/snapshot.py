@@ -20,6 +20,8 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.group import Group
 from steppe.model.job import Job, JobRecord
 from steppe.model.node import Node
+from steppe.model.queue import Queue
+from steppe.model.variable import Variable
 from steppe.state.entry import FORMAT_LEVEL, UnreadableData, require_readable
 from steppe.state.state import TABLES, State
 
@@ -38,6 +40,7 @@ class _Header(Record, frozen=True):
     settings: SchedulerSettings
     namespaces: list[Namespace]
     pools: list[NodePool]
+    queues: list[Queue]
 
 
 class _Part(Record, frozen=True):
@@ -48,6 +51,7 @@ class _Part(Record, frozen=True):
     evaluations: list[Evaluation] = []
     deployments: list[Deployment] = []
     nodes: list[Node] = []
+    variables: list[Variable] = []
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -59,11 +63,11 @@ class Snapshot:
         self.index = state.index
         self._nodes, self._jobs = list(state.nodes.values()), list(state.jobs.values())
         self._allocations, self._evaluations = list(state.allocations.values()), list(state.evaluations.values())
-        self._deployments = list(state.deployments.values())
-        tables = (self._nodes, self._jobs, self._allocations, self._evaluations, self._deployments)
+        self._deployments, self._variables = list(state.deployments.values()), list(state.variables.values())
+        tables = (self._nodes, self._jobs, self._allocations, self._evaluations, self._deployments, self._variables)
         parts = sum(-(-len(table) // OBJECTS_PER_PART) for table in tables)
-        namespaces, pools = list(state.namespaces.values()), list(state.pools.values())
-        self._header = _Header(FORMAT_LEVEL, state.index, parts, state.settings, namespaces, pools)
+        namespaces, pools, queues = [*state.namespaces.values()], [*state.pools.values()], [*state.queues.values()]
+        self._header = _Header(FORMAT_LEVEL, state.index, parts, state.settings, namespaces, pools, queues)
 
     def parts(self) -> Iterator[bytes]:
         numbering = _Numbering()
@@ -87,6 +91,8 @@ class Snapshot:
             yield _encode(_Part(evaluations=evaluations))
         for deployments in _slices(self._deployments):
             yield _encode(_Part(deployments=deployments))
+        for variables in _slices(self._variables):
+            yield _encode(_Part(variables=variables))
 
 
 class _Numbering:
@@ -126,6 +132,7 @@ def _restore(parts: Iterator[bytes]) -> State:
     state.index, state.settings = header.index, header.settings
     state.namespaces = {each.name: each for each in header.namespaces}
     state.pools = {each.name: each for each in header.pools}
+    state.queues = {each.name: each for each in header.queues}
     state.table_indexes = dict.fromkeys(TABLES, header.index)
 
     groups: list[Group] = []
@@ -149,6 +156,7 @@ def _restore(parts: Iterator[bytes]) -> State:
             state.put_evaluation(evaluation)
         for deployment in part.deployments:
             state.put_deployment(deployment)
+        state.variables.update((each.key, each) for each in part.variables)
         state.begin(header.index, 0)  # lets go of this part's effects
     return state
 

@@ -16,6 +16,8 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.group import Group
 from steppe.model.job import Job, JobKey, JobRecord, JobStatus
 from steppe.model.node import Node
+from steppe.model.queue import Queue
+from steppe.model.variable import Variable, VariableKey
 from steppe.state.effects import Effects
 from steppe.state.scopes import Children, Ids, JobScope, NodeScope
 
@@ -30,6 +32,8 @@ TABLES = (
     "summaries",
     "namespaces",
     "pools",
+    "queues",
+    "variables",
     "settings",
 )
 _NO_JOB, _NO_NODE = JobScope(), NodeScope()
@@ -49,6 +53,8 @@ class State:
             ALL_POOLS: NodePool(ALL_POOLS, "Node pool with all nodes in the cluster.", {}, None, 1, 1),
             DEFAULT_POOL: NodePool(DEFAULT_POOL, "Default node pool.", {}, None, 1, 1),
         }
+        self.queues: dict[str, Queue] = {}  # those that someone created
+        self.variables: dict[VariableKey, Variable] = {}
         self.settings = SchedulerSettings(create_index=1, modify_index=1)
 
         self.job_scopes: dict[JobKey, JobScope] = {}
@@ -297,6 +303,18 @@ class State:
         if pool:
             self.pools[name] = pool
         self.effects.tables.add("pools")
+
+    def put_queue(self, name: str, queue: Queue | None) -> None:
+        self.effects.queues.append((self.queues.pop(name, None), queue))
+        if queue:
+            self.queues[name] = queue
+        self.effects.tables.add("queues")
+
+    def put_variable(self, key: VariableKey, variable: Variable | None) -> None:
+        self.effects.variables.append((self.variables.pop(key, None), variable))
+        if variable:
+            self.variables[key] = variable
+        self.effects.tables.add("variables")
 
     def put_settings(self, settings: SchedulerSettings) -> None:
         self.effects.settings.append((self.settings, settings))

@@ -15,14 +15,17 @@ from steppe.api.shapes.deployment import deployment_shape
 from steppe.api.shapes.evaluation import evaluation_shape
 from steppe.api.shapes.job import job_shape
 from steppe.api.shapes.node import node_shape
-from steppe.api.shapes.service import ServiceInstance, service_shape
+from steppe.api.shapes.service import service_shape
+from steppe.api.shapes.variable import variable_entry
 from steppe.jobspec.encode import encode_job
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import Namespace, NodePool
 from steppe.model.deployment import Deployment
 from steppe.model.evaluation import Evaluation
+from steppe.model.instance import ServiceInstance
 from steppe.model.job import Job, JobRecord
 from steppe.model.node import Node
+from steppe.model.variable import Variable
 
 
 def _schema(shape: Callable[..., object], *specimen: object) -> Callable[[], Schema]:
@@ -51,6 +54,8 @@ JOBS: Kind[JobRecord] = Kind(
             Dispatched="job.dispatched",
             Version="job.version",
             Status="status",
+            Queue="job.queue_name",
+            Preemptible="job.preemptible",
         ),
         "Meta": lambda record: record.job.meta or None,
         # Nomad's CLI asks whether these are nil, and for most jobs they are.
@@ -96,6 +101,10 @@ SERVICES: Kind[ServiceInstance] = Kind(
     _schema(service_shape, specimens.SERVICE),
     service_shape,
     _attributes(ServiceName="registration.name", Tags="registration.tags", JobID="allocation.job.id"),
+)
+
+VARIABLES: Kind[Variable] = Kind(
+    "a variable", _schema(variable_entry, Variable("", "", "", b"")), variable_entry, _attributes(Path="path")
 )
 
 _ALLOCATION_SCHEMA = _schema(allocation_shape, specimens.ALLOCATION, specimens.NODE)

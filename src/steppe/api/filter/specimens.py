@@ -3,13 +3,13 @@
 A part that is left out here still filters rightly, but a misspelt field inside it is not caught.
 """
 
-from steppe.api.shapes.service import ServiceInstance
 from steppe.model.allocation import Allocation, DeviceGrant, Health, Port, Reschedule, TaskEvent, TaskState
 from steppe.model.cluster import Namespace, NodePool
 from steppe.model.deployment import Deployment, Rollout
 from steppe.model.evaluation import Evaluation, Exhausted, HostShared, Shortfall
 from steppe.model.group import Group, Network, PortRequest, Size
-from steppe.model.job import Job, JobRecord, JobUi, Link, Parameterized, Periodic, Version, VersionTag
+from steppe.model.instance import ServiceInstance
+from steppe.model.job import Dependency, Gang, Job, JobRecord, JobUi, Link, Parameterized, Periodic, Version, VersionTag
 from steppe.model.node import DeviceGroup, Drain, Driver, Fingerprint, Node, NodeEvent
 from steppe.model.placement import Affinity, Constraint, Spread, SpreadTarget
 from steppe.model.policy import DisconnectPolicy, MigratePolicy, ReschedulePolicy, ScalingPolicy, UpdatePolicy
@@ -46,6 +46,7 @@ _GROUP = Group(
     network=Network(ports=(PortRequest("static", 1, 1), PortRequest("dynamic", 0, 1))),
     services=_SERVICES,
     shutdown_delay_ns=1,
+    max_run_duration_ns=1,
     reschedule=ReschedulePolicy(),
     update=UpdatePolicy(),
     migrate=MigratePolicy(),
@@ -64,6 +65,11 @@ _JOB = Job(
     meta=_MAP,
     ui=JobUi(links=(Link("x", "x"),)),
     payload=b"x",
+    queue="x",
+    preemptible=False,
+    gang=Gang("x"),
+    after=(Dependency("x"),),
+    max_concurrent=1,
 )
 
 JOB = JobRecord((Version(_JOB, tag=VersionTag("x")),))

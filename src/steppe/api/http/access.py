@@ -17,10 +17,23 @@ Capability = Literal[
     "read-fs",
     "alloc-exec",
     "alloc-lifecycle",
+    "variables:list",
+    "variables:read",
+    "variables:write",
+    "variables:destroy",
     "see-namespace",  # any capability in it
 ]
 ClusterPermission = Literal[
-    "public", "node:read", "node:write", "agent:read", "agent:write", "operator:read", "operator:write", "management"
+    "public",
+    "queue:read",
+    "queue:write",
+    "node:read",
+    "node:write",
+    "agent:read",
+    "agent:write",
+    "operator:read",
+    "operator:write",
+    "management",
 ]
 Permission = Capability | ClusterPermission
 

@@ -13,6 +13,7 @@ from steppe.api.http.routing import Routes
 from steppe.api.shapes.base import Json
 from steppe.api.shapes.cluster import scheduler_configuration_shape
 from steppe.control.operations import cluster
+from steppe.jobspec.values import MAX_DURATION_NS
 from steppe.journal.archive import read_archive, write_archive
 from steppe.model.errors import Conflict, Invalid
 from steppe.state.snapshot import Snapshot
@@ -35,6 +36,8 @@ class SchedulerRequest(Body, frozen=True):
     MemoryOversubscriptionEnabled: bool = False
     RejectJobRegistration: bool = False
     PauseEvalBroker: bool = False
+    QueuePreemptionDelay: int | None = None
+    HoldLapse: int | None = None
 
 
 @routes.get("/v1/operator/scheduler/configuration", "operator:read")
@@ -47,9 +50,12 @@ async def read_configuration(call: Call) -> Json:
 @routes.put("/v1/operator/scheduler/configuration", "operator:write")
 async def put_configuration(call: Call, body: SchedulerRequest, cas: int | None = None) -> Json:
     """Replace the scheduler's configuration; with `cas`, only if it is still at that index."""
-    if body.MemoryOversubscriptionEnabled:
-        raise Invalid("Steppe does not support memory oversubscription. Leave it off.")
     current, preemption = call.state.settings, body.PreemptionConfig
+    # Nomad's clients do not know these two, and must not reset them.
+    delay_ns = current.queue_preemption_delay_ns if body.QueuePreemptionDelay is None else body.QueuePreemptionDelay
+    lapse_ns = current.hold_lapse_ns if body.HoldLapse is None else body.HoldLapse
+    if not (0 <= delay_ns <= MAX_DURATION_NS and 0 <= lapse_ns <= MAX_DURATION_NS):
+        raise Invalid("QueuePreemptionDelay and HoldLapse are nanoseconds, from 0 to a century.")
     settings = replace(
         current,
         algorithm=cluster.algorithm_named(body.SchedulerAlgorithm or "binpack"),
@@ -57,6 +63,9 @@ async def put_configuration(call: Call, body: SchedulerRequest, cas: int | None 
         preempt_sysbatch=preemption.SysBatchSchedulerEnabled,
         preempt_batch=preemption.BatchSchedulerEnabled,
         preempt_service=preemption.ServiceSchedulerEnabled,
+        queue_preemption_delay_ns=delay_ns,
+        hold_lapse_ns=lapse_ns,
+        memory_oversubscription=body.MemoryOversubscriptionEnabled,
         reject_registration=body.RejectJobRegistration,
         broker_paused=body.PauseEvalBroker,
     )
@@ -101,5 +110,6 @@ async def save(call: Call) -> Encoded:
 async def restore(call: Call) -> Json:
     """Replace the cluster's whole state with a snapshot's, which is the request's body."""
     state = await asyncio.to_thread(read_archive, await read_bytes(call.request, MAX_SNAPSHOT_BYTES))
+    call.server.keyring.require_keys_of(state.variables.values())
     await call.server.restore(state)
     return {"Index": call.state.index}

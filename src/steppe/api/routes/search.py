@@ -11,8 +11,8 @@ from steppe.api.shapes.base import Json
 from steppe.model.errors import Invalid
 
 MOST_MATCHES = 20
-_CONTEXTS = ("jobs", "allocs", "evals", "deployment", "nodes", "node_pools", "namespaces")
-_NOT_KEPT = ("plugins", "volumes", "host_volumes", "scaling_policy", "vars", "quotas", "recommendations")
+_CONTEXTS = ("jobs", "allocs", "evals", "deployment", "nodes", "node_pools", "namespaces", "vars")
+_NOT_KEPT = ("plugins", "volumes", "host_volumes", "scaling_policy", "quotas", "recommendations")
 
 routes = Routes()
 
@@ -49,6 +49,9 @@ async def _matches(call: Call, context: str, prefix: str) -> list[str]:
             return await among(list(state.nodes if context == "nodes" else state.pools), lambda _: may("node:read"))
         case "namespaces":
             return await among(list(state.namespaces), lambda name: may("see-namespace", name))
+        case "vars":
+            paths = [path for namespace, path in state.variables if namespace == call.namespace]
+            return await among(paths, lambda _: may("variables:list", call.namespace))
     visible = call.visible()
     match context:
         case "jobs":

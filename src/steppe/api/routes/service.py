@@ -1,8 +1,6 @@
 """The service catalogue. It holds what allocations on nodes that are in touch have registered."""
 
-import hashlib
 import re
-from collections.abc import Iterable
 
 from steppe.api.filter import kinds
 from steppe.api.http.call import Call, Encoded
@@ -10,26 +8,12 @@ from steppe.api.http.listing import Listing
 from steppe.api.http.routing import Routes
 from steppe.api.routes import allocation
 from steppe.api.shapes.base import Json
-from steppe.api.shapes.service import ServiceInstance, catalogue_shape, service_shape
-from steppe.model.allocation import Allocation
+from steppe.api.shapes.service import catalogue_shape, service_shape
 from steppe.model.errors import Invalid
-from steppe.state.state import State
+from steppe.model.instance import ServiceInstance, affinity
+from steppe.state.catalogue import instances_in, instances_named
 
 routes = Routes()
-
-
-def _instances(state: State, allocations: Iterable[Allocation], name: str | None = None) -> list[ServiceInstance]:
-    return [
-        ServiceInstance(registration, each, node)
-        for each in allocations
-        if (node := state.nodes.get(each.node_id)) and node.status == "ready"
-        for registration in each.services
-        if name in (None, registration.name)
-    ]
-
-
-def instances_named(state: State, namespace: str, name: str) -> list[ServiceInstance]:
-    return _instances(state, state.find_allocations(state.services.get((namespace, name), ())), name)
 
 
 @routes.get("/v1/services", "read-job")
@@ -57,11 +41,10 @@ async def read(call: Call, name: str, listing: Listing, choose: str = "") -> Enc
 
 
 def _chosen(instances: list[ServiceInstance], choice: str) -> list[ServiceInstance]:
-    """By rendezvous hashing, so that an instance that comes or goes moves as few callers as can be."""
     match = re.fullmatch(r"([0-9]{1,9})\|(.+)", choice)
     if match is None:
         raise Invalid(f'The parameter "choose" must be a count and a key, as in "2|my-key", not "{choice}".')
-    instances.sort(key=lambda each: hashlib.sha256(f"{match[2]}|{each.registration.id}".encode()).digest())
+    instances.sort(key=lambda each: affinity(match[2], each.registration.id))
     return instances[: int(match[1])]
 
 
@@ -70,7 +53,7 @@ async def of_job(call: Call, job_id: str) -> list[Json]:
     """List what a job's allocations have registered."""
     key = call.job_key(job_id)
     await call.watch_table("services")
-    return list(map(service_shape, _instances(call.state, call.state.allocations_of(key))))
+    return list(map(service_shape, instances_in(call.state, call.state.allocations_of(key))))
 
 
 @routes.get("/v1/allocation/{allocation_id}/services", "read-job")
@@ -78,4 +61,4 @@ async def of_allocation(call: Call, allocation_id: str) -> list[Json]:
     """List what an allocation has registered."""
     allocation.find(call, allocation_id)
     await call.watch_table("services")
-    return list(map(service_shape, _instances(call.state, [allocation.find(call, allocation_id)])))
+    return list(map(service_shape, instances_in(call.state, [allocation.find(call, allocation_id)])))

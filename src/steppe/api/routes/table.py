@@ -17,9 +17,12 @@ from steppe.api.routes import (
     metrics,
     node,
     operator,
+    queue,
     search,
     service,
     tasks,
+    variable,
+    why,
 )
 from steppe.api.shapes.base import Json
 
@@ -27,6 +30,8 @@ _MODULES = (
     job,
     job_submission,
     job_changes,
+    why,
+    queue,
     evaluation,
     broker,
     allocation,
@@ -36,6 +41,7 @@ _MODULES = (
     node,
     service,
     cluster,
+    variable,
     search,
     operator,
     agent,

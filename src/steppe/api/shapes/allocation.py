@@ -78,6 +78,7 @@ _STOP_DESCRIPTIONS: dict[StopCause, str] = {
     "node-unsuitable": "alloc not needed as its node no longer suits the job",
     "duplicate": "alloc not needed as another one has its place",
     "preempted": "Preempted",
+    "gang-broken": "alloc stopped as its gang lost a member",
 }
 
 

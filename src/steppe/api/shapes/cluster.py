@@ -50,7 +50,9 @@ def scheduler_configuration_shape(settings: SchedulerSettings) -> Json:
             "BatchSchedulerEnabled": settings.preempt_batch,
             "ServiceSchedulerEnabled": settings.preempt_service,
         },
-        "MemoryOversubscriptionEnabled": False,
+        "MemoryOversubscriptionEnabled": settings.memory_oversubscription,
+        "QueuePreemptionDelay": settings.queue_preemption_delay_ns,
+        "HoldLapse": settings.hold_lapse_ns,
         "RejectJobRegistration": settings.reject_registration,
         "PauseEvalBroker": settings.broker_paused,
         "Maintenance": maintenance

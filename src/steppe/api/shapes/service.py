@@ -2,20 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from steppe.api.shapes.base import Json
-from steppe.model.allocation import Allocation
-from steppe.model.node import Node
-from steppe.model.service import Registration
-
-
-class ServiceInstance(NamedTuple):
-    """A registration, with the allocation that made it and that allocation's node."""
-
-    registration: Registration
-    allocation: Allocation
-    node: Node | None
+from steppe.model.instance import ServiceInstance
 
 
 def service_shape(instance: ServiceInstance) -> Json:

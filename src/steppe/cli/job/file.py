@@ -1,11 +1,13 @@
 """The argument and flags of the commands that read a job file."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
 from steppe.cli.command import Invocation, pairs, read_input, switch
+from steppe.cli.output import Output
 from steppe.client.jobfile import Specification, parse_job
 from steppe.model.errors import Invalid
 
@@ -43,7 +45,7 @@ def read_job(
 ) -> Specification:
     if "://" in path:
         raise Invalid("Steppe does not fetch job files. Download it first, or pipe it in and give - as the file.")
-    return parse_job(
+    specification = parse_job(
         read_input(path, "job file"),
         "<stdin>" if path == "-" else path,
         variables=pairs(variables, "A -var"),
@@ -51,6 +53,9 @@ def read_job(
         is_json=is_json,
         strict=strict,
     )
+    for warning in specification.warnings:
+        Output(sys.stderr).text(warning, "yellow")
+    return specification
 
 
 def note_namespace(cli: Invocation, specification: Specification) -> None:

@@ -39,6 +39,8 @@ def delete_namespace(draft: Draft, name: str) -> None:
         raise Invalid("The default namespace is built in, and cannot be deleted.")
     jobs = (key[1] for key, record in draft.state.jobs.items() if key[0] == name and record.status != "dead")
     _require_unused(f'Namespace "{name}"', "jobs that have not ended", jobs, "Stop them first.")
+    paths = (path for namespace, path in draft.state.variables if namespace == name)
+    _require_unused(f'Namespace "{name}"', "variables", paths, "Purge them first.")
     draft.add(changes.DeleteNamespace(name))
 
 

@@ -2,7 +2,6 @@
 
 from steppe.jobspec.errors import Report, inside, quoted
 from steppe.jobspec.schema import MAX_AMOUNT
-from steppe.jobspec.unsupported import refusals
 from steppe.jobspec.validate.names import check_folder_name, repeated
 from steppe.jobspec.validate.placement import check_placement
 from steppe.jobspec.validate.policy import check_policies
@@ -18,9 +17,6 @@ def check_group(group: Group, job: Job, report: Report) -> None:
     if group.count > 1 and job.runs_on_every_node:
         say = report.problem if job.type == "system" else report.warn
         say(where, f"a {job.type} job runs once on each node, not {group.count} times. Remove `count`.")
-    if group.meta:
-        for complaint in refusals("meta", group.meta):
-            report.problem(where, complaint)
     check_placement(group, job, where, report)
     check_policies(group, job, where, report)
     if group.network:

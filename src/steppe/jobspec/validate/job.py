@@ -2,7 +2,7 @@
 
 from steppe.jobspec.cron import parse_cron, time_zone
 from steppe.jobspec.errors import Report, quoted
-from steppe.jobspec.unsupported import refusals
+from steppe.jobspec.validate.batch import check_batch_settings
 from steppe.jobspec.validate.group import check_group
 from steppe.jobspec.validate.names import repeated
 from steppe.jobspec.validate.placement import check_placement
@@ -26,9 +26,7 @@ def check_job(job: Job, report: Report) -> None:
         report.problem("Job", "its name must not hold a null character.")
     if "" in job.datacenters:
         report.problem("Job", '`datacenters` holds an empty name. Remove it, or use "*" for any datacenter.')
-    if job.meta:
-        for complaint in refusals("meta", job.meta):
-            report.problem("Job", complaint)
+    check_batch_settings(job, report)
     check_placement(job, job, "Job", report)
     if job.periodic or job.parameterized:
         _check_template(job, report)

@@ -1,4 +1,4 @@
-"""Changes to namespaces, node pools and settings, and garbage collection."""
+"""Changes to namespaces, node pools, queues, variables and settings, and garbage collection."""
 
 from msgspec.structs import replace
 
@@ -29,6 +29,29 @@ def delete_pool(state: State, change: changes.DeleteNodePool) -> None:
 
 def put_settings(state: State, change: changes.PutSettings) -> None:
     state.put_settings(replace(change.settings, create_index=state.settings.create_index, modify_index=state.index))
+
+
+def put_queue(state: State, change: changes.PutQueue) -> None:
+    name = change.queue.name
+    created = state.queues[name].create_index if name in state.queues else state.index
+    state.put_queue(name, replace(change.queue, create_index=created, modify_index=state.index))
+
+
+def delete_queue(state: State, change: changes.DeleteQueue) -> None:
+    state.put_queue(change.name, None)
+
+
+def put_variable(state: State, change: changes.PutVariable) -> None:
+    given, index, time_ns = change.variable, state.index, state.effects.time_ns
+    known = state.variables.get(given.key) or replace(given, create_index=index, create_time_ns=time_ns)
+    variable = replace(known, key_id=given.key_id, sealed=given.sealed)
+    state.put_variable(
+        given.key, variable if change.resealed else replace(variable, modify_index=index, modify_time_ns=time_ns)
+    )
+
+
+def delete_variable(state: State, change: changes.DeleteVariable) -> None:
+    state.put_variable(change.key, None)
 
 
 def collect(state: State, change: changes.Collect) -> None:

@@ -14,6 +14,7 @@ HANDLERS: dict[type[changes.Fact], Callable[[State, Any], None]] = {
     changes.ReviseJob: job.revise,
     changes.LaunchChild: job.launch_child,
     changes.PassLaunchTime: job.pass_launch_time,
+    changes.SettleDependencies: job.settle_dependencies,
     changes.PurgeJob: job.purge,
     changes.TagVersion: job.tag_version,
     changes.MarkStable: job.mark_stable,
@@ -42,6 +43,10 @@ HANDLERS: dict[type[changes.Fact], Callable[[State, Any], None]] = {
     changes.PutNodePool: cluster.put_pool,
     changes.DeleteNodePool: cluster.delete_pool,
     changes.PutSettings: cluster.put_settings,
+    changes.PutQueue: cluster.put_queue,
+    changes.DeleteQueue: cluster.delete_queue,
+    changes.PutVariable: cluster.put_variable,
+    changes.DeleteVariable: cluster.delete_variable,
     changes.Collect: cluster.collect,
 }
 

@@ -35,6 +35,7 @@ def launch_child(state: State, change: changes.LaunchChild) -> None:
         id=change.id,
         name=change.id,
         parent_id=parent.id,
+        max_concurrent=0,  # the parent's counts its children
         priority=change.priority or parent.priority,
         meta=parent.meta | change.meta if change.meta else parent.meta,
     )
@@ -47,6 +48,10 @@ def launch_child(state: State, change: changes.LaunchChild) -> None:
 
 def pass_launch_time(state: State, change: changes.PassLaunchTime) -> None:
     update(state, state.jobs[change.key], last_launch_ns=change.time_ns)
+
+
+def settle_dependencies(state: State, change: changes.SettleDependencies) -> None:
+    update(state, state.jobs[change.key], released=not change.unmet, unmet=change.unmet)
 
 
 def purge(state: State, change: changes.PurgeJob) -> None:
@@ -104,4 +109,6 @@ def _add_version(state: State, job: Job, source: Source | None) -> None:
     older = (
         each for age, each in enumerate(record.versions, 1) if age < KEPT_VERSIONS or each.tag or each is newest_stable
     )
-    update(state, record, versions=(version, *older))
+    # A service that is already running does not wait again for what it came after; batch work runs anew, so it does.
+    released = record.released and job.after == record.job.after and not job.runs_to_completion
+    update(state, record, versions=(version, *older), released=released, unmet="")

@@ -1,0 +1,5 @@
+"""Queues."""
+
+from steppe.api.http.routing import Routes
+
+routes = Routes()

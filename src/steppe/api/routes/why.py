@@ -1,0 +1,5 @@
+"""Why a job waits."""
+
+from steppe.api.http.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,15 @@
+"""A variable, without its items."""
+
+from steppe.api.shapes.base import Json
+from steppe.model.variable import Variable
+
+
+def variable_entry(variable: Variable) -> Json:
+    return {
+        "Namespace": variable.namespace,
+        "Path": variable.path,
+        "CreateIndex": variable.create_index,
+        "CreateTime": variable.create_time_ns,
+        "ModifyIndex": variable.modify_index,
+        "ModifyTime": variable.modify_time_ns,
+    }

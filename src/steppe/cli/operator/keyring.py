@@ -1,0 +1,27 @@
+"""The `steppe operator keyring` commands."""
+
+from steppe.cli.command import Invocation, command, json_flag, switch
+from steppe.client.api import route
+
+
+@command()
+@json_flag
+def list_(cli: Invocation) -> None:
+    """List the keys that encrypt variables."""
+    keys = cli.api.get(route("operator", "keyring", "keys"))
+    if cli.json:
+        cli.out.json(keys)
+    elif keys:
+        cli.out.table(["Key", "State", "Variables"], ([key["KeyID"], key["State"], key["Variables"]] for key in keys))
+    else:
+        cli.out.line("There is no key yet. One is made for the first variable.")
+
+
+@command()
+@switch("--from-file", help="Use the keyring file's first key, which you have put on every server, and make none.")
+@json_flag
+def rotate(cli: Invocation, from_file: bool) -> None:
+    """Encrypt every variable afresh with a new key."""
+    reply = cli.api.put(route("operator", "keyring", "rotate"), generate=not from_file)
+    key = reply["Key"]
+    cli.report(reply, f"Key {key['KeyID']} now encrypts all {key['Variables']} variables. Back up the keyring file.")

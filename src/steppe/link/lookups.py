@@ -1,0 +1,61 @@
+"""What a node can ask of a server, for a task's templates.
+
+Each call streams an answer at once, and another whenever that changes. It is refused if the allocation is not this
+node's or has ended, or if the task may not read what it asks for. All are in the allocation's namespace.
+"""
+
+import msgspec
+
+from steppe.link.calls import Item
+
+
+class _Lookup(msgspec.Struct, frozen=True, omit_defaults=True, tag=True):
+    allocation_id: str
+    task: str
+
+
+class WatchVariables(_Lookup, frozen=True):
+    """Streams `Variables`: the one at the path, or with `prefix` all that start with it and that the task may read."""
+
+    path: str
+    prefix: bool = False
+
+
+class WatchServices(_Lookup, frozen=True):
+    """Streams `Services`: the instances of one service, or with no name those of all."""
+
+    name: str = ""
+
+
+Lookup = WatchVariables | WatchServices
+
+
+class VariableValue(Item, frozen=True):
+    path: str
+    items: dict[str, str]
+    create_index: int
+    create_time_ns: int
+    modify_index: int
+    modify_time_ns: int
+
+
+class Variables(Item, frozen=True):
+    found: tuple[VariableValue, ...] = ()  # by path
+
+
+class Instance(Item, frozen=True):
+    id: str
+    name: str
+    address: str
+    port: int
+    tags: tuple[str, ...]
+    job_id: str
+    allocation_id: str
+    node_id: str
+    node_name: str
+    node_address: str
+    datacenter: str
+
+
+class Services(Item, frozen=True):
+    found: tuple[Instance, ...] = ()  # by name, then id

@@ -1,0 +1,103 @@
+"""Answers a node's lookups, which feed its tasks' templates."""
+
+from collections.abc import Callable
+from functools import partial
+
+from steppe.control.operations import variable as variables
+from steppe.link import lookups
+from steppe.link.calls import Item
+from steppe.link.streams import Stream
+from steppe.model.allocation import Allocation
+from steppe.model.errors import Forbidden, Invalid
+from steppe.model.instance import ServiceInstance
+from steppe.server.commits import Commits
+from steppe.server.keyring import Keyring
+from steppe.server.watches import Watches
+from steppe.state.catalogue import instances_named
+from steppe.state.state import State
+
+_LOOK_AGAIN_SECONDS = 300.0
+
+
+class Lookups:
+    def __init__(self, state: State, watches: Watches, commits: Commits, keyring: Keyring) -> None:
+        self._state, self._watches, self._commits, self._keyring = state, watches, commits, keyring
+
+    async def serve(self, node_id: str, call: object, stream: Stream) -> None:
+        answer: Callable[[Allocation], Item]
+        match call:
+            case lookups.WatchVariables():
+                table, answer = "variables", partial(self._variables, call)
+            case lookups.WatchServices():
+                table, answer = "services", partial(self._services, call)
+            case _:
+                raise Invalid("A server does not answer that call.")
+        sent = None
+        while True:
+            index = self._state.table_indexes[table]
+            latest = answer(self._asker(node_id, call))
+            if latest != sent:
+                await self._commits.settle()
+                await stream.send(sent := latest)
+            if index == self._state.table_indexes[table]:
+                await self._watches.wait(table, _LOOK_AGAIN_SECONDS)
+
+    def _asker(self, node_id: str, call: lookups.Lookup) -> Allocation:
+        allocation = self._state.allocations.get(call.allocation_id)
+        if allocation is None or allocation.node_id != node_id or allocation.ended:
+            raise Forbidden(f"Permission denied: allocation {call.allocation_id[:8]} does not run on this node.")
+        if all(task.name != call.task for task in allocation.group.tasks):
+            raise Forbidden(f'Permission denied: allocation {allocation.id[:8]} has no task "{call.task}".')
+        return allocation
+
+    def _variables(self, call: lookups.WatchVariables, allocation: Allocation) -> lookups.Variables:
+        table, namespace = self._state.variables, allocation.job.namespace
+        may_read = partial(variables.task_may_read, allocation, call.task)
+        if call.prefix:
+            paths = sorted(path for space, path in table if space == namespace and path.startswith(call.path))
+        elif may_read(call.path):
+            paths = [call.path] if (namespace, call.path) in table else []
+        else:
+            own = f"{variables.JOBS_PREFIX}/{allocation.job.parent_id or allocation.job.id}"
+            raise Forbidden(
+                f'Permission denied: the task may not read the variable "{call.path}". '
+                f'Keep it at "{own}", or under "{variables.SHARED_PREFIX}" to share it.'
+            )
+        found = (table[namespace, path] for path in paths if may_read(path))
+        return lookups.Variables(
+            tuple(
+                lookups.VariableValue(
+                    each.path,
+                    self._keyring.open(each),
+                    each.create_index,
+                    each.create_time_ns,
+                    each.modify_index,
+                    each.modify_time_ns,
+                )
+                for each in found
+            )
+        )
+
+    def _services(self, call: lookups.WatchServices, allocation: Allocation) -> lookups.Services:
+        state, namespace = self._state, allocation.job.namespace
+        names = [call.name] if call.name else [name for space, name in state.services if space == namespace]
+        found = [_instance(each) for name in names for each in instances_named(state, namespace, name)]
+        return lookups.Services(tuple(sorted(found, key=lambda each: (each.name, each.id))))
+
+
+def _instance(instance: ServiceInstance) -> lookups.Instance:
+    registration, allocation, node = instance
+    assert node is not None  # the catalogue leaves out the others
+    return lookups.Instance(
+        registration.id,
+        registration.name,
+        registration.address,
+        registration.port,
+        registration.tags,
+        allocation.job.id,
+        allocation.id,
+        node.id,
+        node.fingerprint.name,
+        node.fingerprint.address,
+        node.fingerprint.datacenter,
+    )
