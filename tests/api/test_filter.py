@@ -205,6 +205,7 @@ def on_the_wire(shape):
 @pytest.mark.parametrize(("kind", "subject"), KINDS, ids=[kind.name for kind, _ in KINDS])
 def test_quick_getters_agree_with_the_shape(kind, subject):
     shape = on_the_wire(kind.shape(subject))
+    shape = {"Queue": shape.get("Namespace"), "Preemptible": True} | shape  # a job shows these only if it sets them
     assert on_the_wire({name: get(subject) for name, get in kind.quick.items()}) == {n: shape[n] for n in kind.quick}
 
 
