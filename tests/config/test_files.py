@@ -4,12 +4,22 @@ from pathlib import Path
 import pytest
 
 from steppe.config.files import load_settings
-from steppe.config.settings import AgentSettings, NodeSettings, ServerSettings
+from steppe.config.settings import (
+    AgentSettings,
+    ArtifactSettings,
+    CleanupSettings,
+    DockerSettings,
+    ExecSettings,
+    GpuSettings,
+    HostNetwork,
+    NodeSettings,
+    ServerSettings,
+)
 from steppe.model.base import MINUTE, SECOND
 from steppe.model.cluster import SchedulerSettings
 from steppe.model.errors import Invalid
 from steppe.model.group import Size
-from steppe.model.node import DeviceGroup
+from steppe.model.node import DeviceGroup, HostVolume
 
 RAW_EXEC = 'plugin "raw_exec" { config { enabled = true } }\n'
 
@@ -66,8 +76,43 @@ SETTINGS = {
     ),
     "raw_exec by its plugin block": (RAW_EXEC + client(""), node(raw_exec=True)),
     "raw_exec by its option": (client('options = { "driver.raw_exec.enable" = "1" }'), node(raw_exec=True)),
-    "raw_exec off the allowlist": (RAW_EXEC + client('options { "driver.allowlist" = "docker" }'), node()),
-    "raw_exec on the denylist": (RAW_EXEC + client('options { "driver.denylist" = "exec,raw_exec" }'), node()),
+    "raw_exec off the allowlist": (RAW_EXEC + client('options { "driver.allowlist" = "docker,exec" }'), node()),
+    "raw_exec on the denylist": (
+        RAW_EXEC + client('options { "driver.denylist" = "exec,raw_exec" }'),
+        node(exec=ExecSettings(enabled=False)),
+    ),
+    "host volumes": (
+        client('host_volume "a" { path = "/a" }\nhost_volume "b" { path = "/b", read_only = true }'),
+        node(host_volumes={"a": HostVolume("/a"), "b": HostVolume("/b", read_only=True)}),
+    ),
+    "a host network, whose reserved ports join the node's": (
+        client('host_network "lan" { cidr = "10.1.2.3/8", reserved_ports = "22" }\nreserved { reserved_ports = 80 }'),
+        node(host_networks={"lan": HostNetwork("10.0.0.0/8")}, reserved_ports=(22, 80)),
+    ),
+    "docker's permissions": (
+        client("") + 'plugin "docker" { config { allow_caps = ["CAP_NET_ADMIN"]\nvolumes { enabled = true } } }',
+        node(docker=DockerSettings(allow_caps=("net_admin",), allow_host_mounts=True)),
+    ),
+    "docker's older options": (
+        client('options { "docker.privileged.enabled" = "true" }'),
+        node(docker=DockerSettings(allow_privileged=True)),
+    ),
+    "exec's limits": (
+        client('options { "user.denylist" = "root,admin" }') + 'plugin "exec" { config { pids_limit = 9 } }',
+        node(exec=ExecSettings(denied_users=("root", "admin"), pids_limit=9)),
+    ),
+    "artifacts' sizes": (
+        client('artifact { http_max_size = "1.5kB", decompression_size_limit = "2 MiB" }'),
+        node(artifacts=ArtifactSettings(max_download_bytes=1500, max_unpacked_bytes=2 * 2**20)),
+    ),
+    "clean-up": (
+        client("gc_disk_usage_threshold = 50\ngc_max_allocs = 9"),
+        node(cleanup=CleanupSettings(disk_percent=50, max_allocations=9)),
+    ),
+    "ignored GPUs": (
+        client("") + 'plugin "nomad-device-nvidia" { config { ignored_gpu_ids = ["a"] } }',
+        node(gpus=GpuSettings(ignored_ids=("a",))),
+    ),
     "JSON, with blocks as lists": (
         '{"client": [{"enabled": true, "meta": [{"a": "b"}]}], "plugin": {"raw_exec": {"config": {"enabled": true}}}}',
         node(meta={"a": "b"}, raw_exec=True),
@@ -78,7 +123,7 @@ SETTINGS = {
 WARNINGS = {
     "ports { serf = 4648 }": "1.hcl:1: ports.serf has no effect",
     'consul { address = "a" }': "Steppe does not use Consul",
-    'plugin "docker" {}': "plugin.docker has no effect",
+    'plugin "qemu" {}': "plugin.qemu has no effect",
     'plugin "rawexec" {}': 'Did you mean "raw_exec"?',
     "acl { enabled = false }": "that is how Steppe works anyway",
     server("bootstrap_expect = 1"): "that is how Steppe works anyway",
@@ -100,7 +145,13 @@ REFUSALS = {
     "tls { rpc = true }": "asks for TLS",
     server("bootstrap_expect = 3"): "asks for a cluster of several servers",
     server('min_heartbeat_ttl = "0s"'): "more than zero",
-    client('host_volume "a" { path = "/a" }'): "asks for host volumes",
+    client('host_volume "a" {}'): 'The host_volume "a" needs path',
+    client('host_volume "a" { path = "a" }'): "not an absolute path",
+    client('host_network "a" { cidr = "10.0.0/8" }'): "not a range of addresses",
+    client('bridge_network_subnet = "fd00::/64"'): "must be IPv4",
+    client('artifact { http_max_size = "big" }'): "not a size",
+    'plugin "docker" { config { allow_caps = ["net_admn"] } }': 'Did you mean "net_admin"?',
+    'plugin "docker" { config { endpoint = "/run/a.sock" } }': "not an engine's address",
     client('servers = ["a b"]'): "not a server's address",
     client('reserved { reserved_ports = "9-1" }'): "not a port or a range",
     client("min_dynamic_port = 40000"): "is above max_dynamic_port",

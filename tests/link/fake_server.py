@@ -53,11 +53,11 @@ def assignments(allocations):
 
 
 class Link:
-    def __init__(self, hello, socket):
+    def __init__(self, hello, socket, answer):
         self.hello, self.socket = hello, socket
         self.outbox = asyncio.Queue()
         self.send = self.outbox.put_nowait
-        self.calls = Multiplexer(self.send)
+        self.calls = Multiplexer(self.send, answer)
 
     async def write(self):
         while True:
@@ -71,6 +71,7 @@ class FakeServer:
         self.rejection = ""
         self.frozen = False
         self.confirms = True
+        self.answer = None  # serves the node's lookups
         self.meta = {}
         self.allocations = {}  # as last ordered; every node that joins is given them all
         self.ended = set()
@@ -137,7 +138,7 @@ class FakeServer:
         if self.rejection:
             await socket.send_bytes(encode(Rejected(self.rejection)))
             return socket
-        link = self.links[hello.node_id] = Link(hello, socket)
+        link = self.links[hello.node_id] = Link(hello, socket, self.answer)
         link.send(Welcome(self.heartbeat_ns, "global"))
         link.send(Orders(True, assignments(self.allocations.values()), tuple(self.ended), meta=self.meta))
         writer = asyncio.create_task(link.write())

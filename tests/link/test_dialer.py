@@ -5,10 +5,11 @@ from random import Random
 import pytest
 
 from steppe.link.dialer import Dialer, link_urls, open_session, retry_delay_seconds
+from steppe.link.lookups import Services, WatchServices
 from steppe.link.messages import LINK_PATH, LINK_VERSION, Hello, Orders, decode_from_server
 from steppe.model.allocation import AllocationReport, Usage
 from steppe.model.base import MILLISECOND
-from steppe.model.errors import Invalid
+from steppe.model.errors import Invalid, Unavailable
 from steppe.model.group import Size
 from steppe.model.node import Fingerprint
 from tests.link.fake_server import FakeServer, eventually, in_loop
@@ -84,3 +85,27 @@ def test_server_addresses():
     for servers in ([], [""], ["ftp://a"], ["http://a:port"], ["http://[::1"]):
         with pytest.raises(Invalid, match=r"http://10\.0\.0\.1:4646"):
             link_urls(servers)
+
+
+@in_loop
+async def test_a_changed_fingerprint_is_announced_on_a_new_connection():
+    async with FakeServer() as server, dialing(server) as (dialer, _):
+        await eventually(lambda: dialer.connected)
+        dialer.describe(Fingerprint("box", Size(cpu=7)))
+        await eventually(lambda: len(server.hellos) == 2 and dialer.connected)
+        assert [hello.fingerprint.capacity.cpu for hello in server.hellos] == [0, 7]
+
+
+@in_loop
+async def test_a_lookup_waits_for_a_connection_and_ends_with_it():
+    async def answer(call, stream):
+        await stream.send(Services())
+        await asyncio.Event().wait()
+
+    async with FakeServer() as server:
+        server.answer = answer
+        async with dialing(server) as (dialer, _), dialer.look_up(WatchServices("a", "main")) as stream:
+            assert await stream.receive(Services) == Services()
+            await server.stop()
+            with pytest.raises(Unavailable):
+                await stream.receive(Services)

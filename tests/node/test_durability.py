@@ -107,7 +107,7 @@ async def test_after_a_reboot_a_task_restarts_only_once_a_server_says_it_is_stil
             for process in (supervisor, *supervisor.children()):
                 process.kill()
         await eventually(lambda: not rig.supervisors())
-        monkeypatch.setattr("steppe.node.agent.boot_id", lambda: "the next boot")
+        monkeypatch.setattr("steppe.node.workload.boot_id", lambda: "the next boot")
 
         await rig.start_agent(wait=False)
         await asyncio.sleep(0.3)
@@ -187,7 +187,7 @@ async def test_finished_work_is_not_run_again_even_after_it_was_collected(tmp_pa
         for collected in (False, True):
             if collected:
                 rig.forget(work)
-                await eventually(lambda: work.id in rig.agent.store.endings)
+                await eventually(lambda: work.id in rig.agent.workload.store.endings)
             await rig.kill_agent()
             rig.reports.clear()
             await rig.start_agent()

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from steppe.config.node import node_settings
 from steppe.config.reader import Reader
-from steppe.config.settings import AgentSettings, HistorySettings, NodeSettings, ServerSettings
-from steppe.hcl.source import MAX_FILE_SIZE, HclError, Source, read_source
+from steppe.config.settings import AgentSettings, HistorySettings, ServerSettings
+from steppe.hcl.source import MAX_FILE_SIZE, Source, read_source
 from steppe.model.cluster import SchedulerSettings
 from steppe.model.errors import Invalid
-from steppe.model.group import Size
 
 _SUFFIXES = (".hcl", ".json")
 _SCHEDULER = ("server", "default_scheduler_config")
@@ -46,7 +46,7 @@ def load_settings(
     if address := reader.sections["addresses",].get("http_address"):
         fields["bind_address"] = address
     fields["server"] = _server(reader) if roles["server"] else None
-    fields["node"] = _node(reader) if roles["client"] else None
+    fields["node"] = node_settings(reader) if roles["client"] else None
     fields["history"] = HistorySettings(**reader.sections["history",])
     return AgentSettings(**fields), reader.warnings
 
@@ -71,28 +71,3 @@ def _server(reader: Reader) -> ServerSettings:
     scheduler = reader.sections[_SCHEDULER] | reader.sections[*_SCHEDULER, "preemption_config"]
     default = SchedulerSettings(**scheduler) if scheduler else None
     return ServerSettings(**reader.sections["server",], default_scheduler_config=default)
-
-
-def _node(reader: Reader) -> NodeSettings:
-    fields = dict(reader.sections["client",])
-    joined = reader.sections["client", "server_join"].get("join", ())
-    fields["servers"] = tuple(dict.fromkeys((*fields.get("servers", ()), *joined)))
-
-    reserved = dict(reader.sections["client", "reserved"])
-    fields["reserved_ports"] = reserved.pop("reserved_ports", ())
-    fields["reserved"] = Size(**reserved)
-
-    options = reader.sections["client", "options"] | reader.sections["plugin", "raw_exec", "config"]
-    allowed = "raw_exec" in (options.get("allowed_drivers") or ["raw_exec"])
-    fields["raw_exec"] = (
-        options.get("raw_exec", False) and allowed and "raw_exec" not in options.get("denied_drivers", ())
-    )
-
-    settings = NodeSettings(**fields, devices=tuple(reader.devices.values()))
-    if settings.min_dynamic_port > settings.max_dynamic_port:
-        place = reader.places.get(("client", "min_dynamic_port")) or reader.places["client", "max_dynamic_port"]
-        raise HclError(
-            place,
-            f"min_dynamic_port ({settings.min_dynamic_port}) is above max_dynamic_port ({settings.max_dynamic_port}).",
-        )
-    return settings

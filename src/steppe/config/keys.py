@@ -131,10 +131,41 @@ _OPTIONS = Section(
         "driver.raw_exec.enable": Setting("raw_exec", FLAG),
         **dict.fromkeys(("driver.allowlist", "driver.whitelist"), Setting("allowed_drivers", values.NAMES)),
         **dict.fromkeys(("driver.denylist", "driver.blacklist"), Setting("denied_drivers", values.NAMES)),
-        **_unsupported("limits on tasks' users", "user.denylist user.blacklist user.checked_drivers"),
+        **dict.fromkeys(("user.denylist", "user.blacklist"), Setting("denied_users", values.NAMES)),
+        "user.checked_drivers": Unsupported("limits on the users of drivers other than exec", ("exec",)),
+        "docker.endpoint": Setting("endpoint", values.ENDPOINT),
+        "docker.auth.config": Setting("auth_file", values.FOLDER),
+        "docker.auth.helper": Setting("auth_helper", TEXT),
+        "docker.privileged.enabled": Setting("allow_privileged", FLAG),
+        "docker.volumes.enabled": Setting("allow_host_mounts", FLAG),
         **_unsupported("limits on tasks' environment", "env.denylist env.blacklist"),
     },
     others=Ignored(_NO_SUCH_SETTING),
+)
+
+_HOST_VOLUME = Section({"path": Setting("path", values.ABSOLUTE_PATH), "read_only": Setting("read_only", FLAG)})
+
+_HOST_NETWORK = Section(
+    {
+        "cidr": Setting("cidr", values.CIDR),
+        "interface": Setting("interface", values.UNTEMPLATED),
+        "reserved_ports": Setting("reserved_ports", values.PORT_RANGES),
+    }
+)
+
+_ARTIFACT = Section(
+    {
+        "http_read_timeout": Setting("http_timeout_ns", values.DELAY),
+        "git_timeout": Setting("git_timeout_ns", values.DELAY),
+        "http_max_size": Setting("max_download_bytes", values.SIZE),
+        "decompression_size_limit": Setting("max_unpacked_bytes", values.SIZE),
+        "decompression_file_count_limit": Setting("max_files", values.AMOUNT),
+        **_ignored(
+            _NO_SUCH_SETTING,
+            "gcs_timeout hg_timeout s3_timeout disable_artifact_inspection disable_filesystem_isolation "
+            "filesystem_isolation_extra_paths set_environment_variables",
+        ),
+    }
 )
 
 _CLIENT = Section(
@@ -158,8 +189,15 @@ _CLIENT = Section(
         "max_kill_timeout": Setting("max_kill_timeout_ns", values.DELAY),
         "options": _OPTIONS,
         "device": Devices(),
-        "host_volume": Unsupported("host volumes"),
-        "host_network": Unsupported("host networks"),
+        "host_volume": Section({}, others=_HOST_VOLUME),
+        "host_network": Section({}, others=_HOST_NETWORK),
+        "bridge_network_name": Setting("bridge_name", values.INTERFACE),
+        "bridge_network_subnet": Setting("bridge_subnet", values.SUBNET),
+        "artifact": _ARTIFACT,
+        "gc_interval": Setting("interval_ns", values.PERIOD),
+        "gc_disk_usage_threshold": Setting("disk_percent", values.PERCENT),
+        "gc_inode_usage_threshold": Setting("inode_percent", values.PERCENT),
+        "gc_max_allocs": Setting("max_allocations", values.AMOUNT),
         "drain_on_shutdown": Unsupported("draining on shutdown"),
         "disable_remote_exec": Unsupported("turning off alloc exec", (False,)),
         "node_max_allocs": Unsupported("a limit on a node's allocations", (0,)),
@@ -168,9 +206,8 @@ _CLIENT = Section(
         **_ignored(
             _NO_SUCH_SETTING,
             "alloc_mounts_dir chroot_env network_speed preferred_address_family cpu_disable_dmidecode disk_free_mb "
-            "gc_interval gc_disk_usage_threshold gc_inode_usage_threshold gc_max_allocs gc_parallel_destroys "
-            "gc_volumes_on_node_gc no_host_uuid cni_path cni_config_dir bridge_network_name bridge_network_subnet "
-            "bridge_network_subnet_ipv6 bridge_network_hairpin_mode bind_wildcard_default_host_network artifact "
+            "gc_parallel_destroys gc_volumes_on_node_gc no_host_uuid cni_path cni_config_dir "
+            "bridge_network_subnet_ipv6 bridge_network_hairpin_mode bind_wildcard_default_host_network "
             "template cgroup_parent users host_volumes_dir host_volume_plugin_dir common_plugin_dir "
             "client_min_port client_max_port nomad_service_discovery",
         ),
@@ -185,6 +222,49 @@ _RAW_EXEC = Section(
         "denied_envvars": Unsupported("limits on tasks' environment"),
     }
 )
+
+_EXEC = Section(
+    {
+        "allow_caps": Setting("allow_caps", values.CAPABILITIES),
+        "pids_limit": Setting("pids_limit", values.AMOUNT),
+        "default_pid_mode": Unsupported("sharing the node's processes with a sandbox", ("private",)),
+        "default_ipc_mode": Unsupported("sharing the node's IPC with a sandbox", ("private",)),
+        "no_pivot_root": Ignored(_NO_SUCH_SETTING),
+        **_unsupported("limits on tasks' users by number", "denied_host_uids denied_host_gids"),
+    }
+)
+
+_DOCKER = Section(
+    {
+        "endpoint": Setting("endpoint", values.ENDPOINT),
+        "allow_privileged": Setting("allow_privileged", FLAG),
+        "allow_caps": Setting("allow_caps", values.CAPABILITIES),
+        "allow_runtimes": Setting("allow_runtimes", values.WORDS),
+        "volumes": Section(
+            {"enabled": Setting("allow_host_mounts", FLAG), "selinuxlabel": Setting("selinux_label", TEXT)}
+        ),
+        "auth": Section({"config": Setting("auth_file", values.FOLDER), "helper": Setting("auth_helper", TEXT)}),
+        "infra_image": Setting("infra_image", TEXT),
+        "pids_limit": Setting("pids_limit", values.AMOUNT),
+        "tls": Unsupported("TLS to a container engine"),
+        "gc": Ignored("a node removes its own containers when they end, and never an image"),
+        **_ignored(
+            _NO_SUCH_SETTING,
+            "extra_labels logging nvidia_runtime disable_log_collection pull_activity_timeout image_pull_timeout "
+            "infra_image_pull_timeout container_exists_attempts oom_score_adj windows_allow_insecure_container_admin",
+        ),
+    }
+)
+
+_NVIDIA = Section(
+    {
+        "enabled": Setting("enabled", FLAG),
+        "ignored_gpu_ids": Setting("ignored_ids", values.WORDS),
+        "fingerprint_period": Ignored("GPUs are looked for when the agent starts"),
+    }
+)
+
+_PLUGINS = {"raw_exec": _RAW_EXEC, "exec": _EXEC, "docker": _DOCKER, "nomad-device-nvidia": _NVIDIA}
 
 AGENT = Section(
     {
@@ -208,7 +288,7 @@ AGENT = Section(
             }
         ),
         "plugin": Section(
-            {"raw_exec": Section({"config": _RAW_EXEC, "args": Ignored(_NO_SUCH_SETTING)})},
+            {name: Section({"config": config, "args": Ignored(_NO_SUCH_SETTING)}) for name, config in _PLUGINS.items()},
             others=Ignored("Steppe has no such plugin"),
         ),
         "acl": Unsupported("access control", switches=("enabled",)),

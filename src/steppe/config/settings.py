@@ -7,9 +7,15 @@ import msgspec
 from steppe.model.base import HOUR, MINUTE, SECOND
 from steppe.model.cluster import SchedulerSettings
 from steppe.model.group import Size
-from steppe.model.node import NO_SIZE, DeviceGroup
+from steppe.model.node import NO_SIZE, DeviceGroup, HostVolume
 
 DEFAULT_PORT = 4646
+_GIGABYTE = 10**9
+# What a container has unless its job says otherwise: Docker's own set, without `net_raw`.
+CONTAINER_CAPABILITIES = (
+    *("audit_write", "chown", "dac_override", "fowner", "fsetid", "kill", "mknod", "net_bind_service"),
+    *("setfcap", "setgid", "setpcap", "setuid", "sys_chroot"),
+)
 
 
 class ServerSettings(msgspec.Struct, frozen=True):
@@ -29,6 +35,58 @@ class ServerSettings(msgspec.Struct, frozen=True):
     default_scheduler_config: SchedulerSettings | None = None  # for a cluster that has none yet
 
 
+class DockerSettings(msgspec.Struct, frozen=True):
+    enabled: bool = True
+    endpoint: str = ""  # empty: DOCKER_HOST, or else the usual sockets
+    allow_privileged: bool = False
+    allow_caps: tuple[str, ...] = CONTAINER_CAPABILITIES
+    allow_runtimes: tuple[str, ...] = ("runc", "nvidia")
+    allow_host_mounts: bool = False  # `volumes { enabled }`
+    selinux_label: str = ""
+    auth_file: Path | None = None
+    auth_helper: str = ""
+    infra_image: str = ""  # holds a group's network open; empty for one that the node makes
+    pids_limit: int = 0  # 0: the engine's own
+
+
+class ExecSettings(msgspec.Struct, frozen=True):
+    enabled: bool = True
+    allow_caps: tuple[str, ...] = ("net_bind_service",)
+    denied_users: tuple[str, ...] = ("root",)
+    pids_limit: int = 4096  # processes and threads of one task; 0 for no limit
+
+
+class ArtifactSettings(msgspec.Struct, frozen=True):
+    """0 lifts any of these limits."""
+
+    http_timeout_ns: int = 30 * MINUTE
+    git_timeout_ns: int = 30 * MINUTE
+    max_download_bytes: int = 100 * _GIGABYTE
+    max_unpacked_bytes: int = 100 * _GIGABYTE
+    max_files: int = 100_000
+
+
+class CleanupSettings(msgspec.Struct, frozen=True):
+    """When the files of ended allocations go before the servers have collected those."""
+
+    interval_ns: int = MINUTE
+    disk_percent: int = 90
+    inode_percent: int = 90
+    max_allocations: int = 0  # 0: no limit
+
+
+class GpuSettings(msgspec.Struct, frozen=True):
+    enabled: bool = True
+    ignored_ids: tuple[str, ...] = ()
+
+
+class HostNetwork(msgspec.Struct, frozen=True):
+    """Picks one of the machine's addresses: the first that matches both."""
+
+    cidr: str = ""
+    interface: str = ""
+
+
 class NodeSettings(msgspec.Struct, frozen=True):
     servers: tuple[str, ...] = ()  # URLs
     node_class: str = ""
@@ -45,6 +103,15 @@ class NodeSettings(msgspec.Struct, frozen=True):
     max_kill_timeout_ns: int = 30 * SECOND
     raw_exec: bool = False  # `plugin "raw_exec" { config { enabled = true } }`; always on with --dev
     devices: tuple[DeviceGroup, ...] = ()
+    host_volumes: dict[str, HostVolume] = {}
+    host_networks: dict[str, HostNetwork] = {}
+    bridge_name: str = "steppe"
+    bridge_subnet: str = "172.26.80.0/20"  # next to Nomad's, so that both can run on one machine
+    docker: DockerSettings = DockerSettings()
+    exec: ExecSettings = ExecSettings()
+    artifacts: ArtifactSettings = ArtifactSettings()
+    cleanup: CleanupSettings = CleanupSettings()
+    gpus: GpuSettings = GpuSettings()
 
 
 class HistorySettings(msgspec.Struct, frozen=True):

@@ -1,5 +1,6 @@
 """The kinds of value that settings take. Each reader returns what its settings field holds, or says what is wrong."""
 
+import ipaddress
 import re
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,14 +12,17 @@ from steppe.hcl.functions.signature import strings
 from steppe.hcl.schema import Scalar, whole
 from steppe.hcl.source import quote, suggest
 from steppe.hcl.values import Value
+from steppe.model.capabilities import capability
 from steppe.model.cluster import ALL_POOLS
 from steppe.model.errors import Invalid
 
 _NOMAD_RPC_PORT = 4647
 _PORT_RANGE = re.compile(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?")
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 AMOUNT = whole(0, 2**53)
 PORT = whole(1, 65535)
+PERCENT = whole(0, 100)
 
 
 def choice(*words: str) -> Scalar:
@@ -110,6 +114,50 @@ def _server_url(text: str) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{DEFAULT_PORT if port in (None, _NOMAD_RPC_PORT) else port}"
 
 
+def _size(value: Value) -> int:
+    text = to_string(value)
+    if not (found := _SIZE.fullmatch(text)):
+        raise Invalid(f'{quote(text)} is not a size. Write, for example, "500MB" or "2GiB".')
+    power = "kmgt".index(found[2].lower()) + 1 if found[2] else 0
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** power)
+
+
+def _absolute_path(value: Value) -> str:
+    text = _name(value)
+    if not text.startswith("/"):
+        raise Invalid(f'{quote(text)} is not an absolute path. Start it with "/".')
+    return text
+
+
+def _cidr(value: Value) -> str:
+    text = _untemplated(value)
+    try:
+        return str(ipaddress.ip_network(text, strict=False))
+    except ValueError:
+        raise Invalid(f'{quote(text)} is not a range of addresses. Write, for example, "10.0.0.0/8".') from None
+
+
+def _subnet(value: Value) -> str:
+    network = ipaddress.ip_network(_cidr(value))
+    if network.version != 4 or network.prefixlen > 30:
+        raise Invalid('The subnet must be IPv4, with room for two addresses or more, as "172.26.80.0/20" is.')
+    return str(network)
+
+
+def _interface(value: Value) -> str:
+    text = to_string(value)
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,14}", text):
+        raise Invalid('An interface\'s name is at most 15 letters, digits, "-" and "_".')
+    return text
+
+
+def _endpoint(value: Value) -> str:
+    text = to_string(value)
+    if not text.startswith(("unix:///", "tcp://")):
+        raise Invalid(f'{quote(text)} is not an engine\'s address. Write "unix:///path" or "tcp://host:port".')
+    return text
+
+
 _SCHEDULER = choice("service", "batch", "system", "sysbatch")
 
 NAME = Scalar(_name, str, "")
@@ -123,5 +171,13 @@ PERIOD = Scalar(_period, str, 0)
 RATE = Scalar(_rate, float, 0)
 PORT_RANGES = Scalar(_port_ranges, str, ())
 NAMES = Scalar(lambda value: to_string(value).replace(",", " ").split(), str, ())
+WORDS = Scalar(lambda value: tuple(strings(value)), list[str], ())
+CAPABILITIES = Scalar(lambda value: tuple(capability(name) for name in strings(value)), list[str], ())
+SIZE = Scalar(_size, str, 0)
+ABSOLUTE_PATH = Scalar(_absolute_path, str, "")
+CIDR = Scalar(_cidr, str, "")
+SUBNET = Scalar(_subnet, str, "")
+INTERFACE = Scalar(_interface, str, "")
+ENDPOINT = Scalar(_endpoint, str, "")
 SERVERS = Scalar(lambda value: tuple(_server_url(_untemplated(text)) for text in strings(value)), list[str], ())
 SCHEDULERS = Scalar(lambda value: tuple(map(_SCHEDULER.read, strings(value))), list[str], ())

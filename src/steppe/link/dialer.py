@@ -11,7 +11,7 @@ import logging
 import random
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 from urllib.parse import urlsplit
 
@@ -19,6 +19,7 @@ import aiohttp
 import msgspec
 
 from steppe.link.calls import Call, Item
+from steppe.link.lookups import Lookup
 from steppe.link.messages import (
     LINK_PATH,
     Heartbeat,
@@ -35,6 +36,7 @@ from steppe.link.streams import Multiplexer, Stream
 from steppe.model.allocation import AllocationReport, Usage
 from steppe.model.base import SECOND
 from steppe.model.errors import Forbidden, Invalid
+from steppe.model.node import Fingerprint
 
 PATIENCE_SECONDS = 10.0  # for an answer to a hello or a heartbeat
 FIRST_RETRY_SECONDS = 0.05
@@ -122,6 +124,9 @@ class Dialer(Generic[OrdersT]):
         self._heartbeat_due = False
         self._heartbeat_timer: asyncio.TimerHandle | None = None
         self._work = asyncio.Event()
+        self._calls: Multiplexer | None = None
+        self._welcomed = asyncio.Event()
+        self._introduced: Fingerprint | None = None  # on this connection
 
     @property
     def settled(self) -> bool:
@@ -135,6 +140,19 @@ class Dialer(Generic[OrdersT]):
     def heartbeat_now(self) -> None:
         self._heartbeat_due = True
         self._work.set()
+
+    def describe(self, fingerprint: Fingerprint) -> None:
+        """A server hears a fingerprint only in a hello, so a changed one makes the node join anew."""
+        self._hello = msgspec.structs.replace(self._hello, fingerprint=fingerprint)
+        self._work.set()
+
+    @contextlib.asynccontextmanager
+    async def look_up(self, lookup: Lookup) -> AsyncIterator[Stream]:
+        """Waits for a connection. The stream raises `Unavailable` when that one is lost."""
+        while self._calls is None:
+            await self._welcomed.wait()
+        async with self._calls.open(lookup) as stream:
+            yield stream
 
     async def run(self, session: aiohttp.ClientSession) -> None:
         """Until cancelled. Raises `Forbidden` if a server rejects this node."""
@@ -160,6 +178,7 @@ class Dialer(Generic[OrdersT]):
         calls = Multiplexer(self._send_frame, self._node.serve)
         try:
             async with asyncio.timeout(self._patience_seconds) as silence:
+                self._introduced = self._hello.fingerprint
                 await socket.send_bytes(encode(self._hello))
                 writer = asyncio.create_task(self._write(socket, silence))
                 try:
@@ -195,6 +214,8 @@ class Dialer(Generic[OrdersT]):
             elif isinstance(message, Welcome):
                 _log.log(self._log_level, "Joined the server at %s", url.removesuffix(LINK_PATH))
                 self.region, self.connected = message.region, True
+                self._calls = calls
+                self._welcomed.set()
                 self._pace(message.heartbeat_ns)
                 self._work.set()
             elif isinstance(message, Rejected):
@@ -207,6 +228,9 @@ class Dialer(Generic[OrdersT]):
         try:
             while True:
                 await self._work.wait()
+                if self._introduced is not self._hello.fingerprint:
+                    await socket.close()
+                    return
                 if self.connected and self._heartbeat_due:
                     self._heartbeat_due = False
                     self._expect_answer(silence)
@@ -255,7 +279,8 @@ class Dialer(Generic[OrdersT]):
         self._schedule_heartbeat(self._heartbeat_seconds)
 
     def _forget_connection(self) -> None:
-        self.connected = False
+        self.connected, self._calls = False, None
+        self._welcomed.clear()
         if self._heartbeat_timer:
             self._heartbeat_timer.cancel()
         self._frames.clear()

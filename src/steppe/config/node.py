@@ -1,0 +1,89 @@
+"""A node's settings, put together from the `client` block and the plugins' blocks."""
+
+from typing import Any
+
+import msgspec
+
+from steppe.config.reader import KeyPath, Reader
+from steppe.config.settings import (
+    ArtifactSettings,
+    CleanupSettings,
+    DockerSettings,
+    ExecSettings,
+    GpuSettings,
+    HostNetwork,
+    NodeSettings,
+)
+from steppe.hcl.source import HclError
+from steppe.model.group import Size
+from steppe.model.node import HostVolume
+
+Fields = dict[str, Any]
+
+
+def node_settings(reader: Reader) -> NodeSettings:
+    fields = dict(reader.sections["client",])
+    joined = reader.sections["client", "server_join"].get("join", ())
+    fields["servers"] = tuple(dict.fromkeys((*fields.get("servers", ()), *joined)))
+
+    reserved = dict(reader.sections["client", "reserved"])
+    ports = set(reserved.pop("reserved_ports", ()))
+    networks = {}
+    for name, network in _labelled(reader, "host_network", "cidr", "interface").items():
+        ports.update(network.pop("reserved_ports", ()))  # a node's ports are one pool, whatever their address
+        networks[name] = HostNetwork(**network)
+
+    cleanup = CleanupSettings(**_take(fields, CleanupSettings))
+    settings = NodeSettings(
+        **fields,
+        **_drivers(reader),
+        reserved=Size(**reserved),
+        reserved_ports=tuple(sorted(ports)),
+        devices=tuple(reader.devices.values()),
+        host_volumes={name: HostVolume(**each) for name, each in _labelled(reader, "host_volume", "path").items()},
+        host_networks=networks,
+        artifacts=ArtifactSettings(**reader.sections["client", "artifact"]),
+        cleanup=cleanup,
+        gpus=GpuSettings(**reader.sections[_plugin("nomad-device-nvidia")]),
+    )
+    if settings.min_dynamic_port > settings.max_dynamic_port:
+        place = reader.places.get(("client", "min_dynamic_port")) or reader.places["client", "max_dynamic_port"]
+        raise HclError(
+            place,
+            f"min_dynamic_port ({settings.min_dynamic_port}) is above max_dynamic_port ({settings.max_dynamic_port}).",
+        )
+    return settings
+
+
+def _drivers(reader: Reader) -> Fields:
+    """A plugin's own block beats the older `options`."""
+    options = dict(reader.sections["client", "options"])
+
+    def allowed(name: str) -> bool:
+        return name in (options.get("allowed_drivers") or [name]) and name not in options.get("denied_drivers", ())
+
+    docker = _take(options, DockerSettings)
+    for inner in ((), ("volumes",), ("auth",)):
+        docker |= reader.sections[*_plugin("docker"), *inner]
+    users: Fields = {"denied_users": tuple(options["denied_users"])} if "denied_users" in options else {}
+    return {
+        "raw_exec": (options | reader.sections[_plugin("raw_exec")]).get("raw_exec", False) and allowed("raw_exec"),
+        "exec": ExecSettings(allowed("exec"), **reader.sections[_plugin("exec")] | users),
+        "docker": DockerSettings(allowed("docker"), **docker),
+    }
+
+
+def _plugin(name: str) -> KeyPath:
+    return ("plugin", name, "config")
+
+
+def _take(fields: Fields, kind: type[msgspec.Struct]) -> Fields:
+    return {name: fields.pop(name) for name in kind.__struct_fields__ if name in fields}
+
+
+def _labelled(reader: Reader, word: str, *one_of: str) -> dict[str, Fields]:
+    blocks = {path[2]: dict(reader.sections[path]) for path in reader.places if path[:-1] == ("client", word)}
+    for name, fields in blocks.items():
+        if not any(fields.get(key) for key in one_of):
+            raise HclError(reader.places["client", word, name], f'The {word} "{name}" needs {" or ".join(one_of)}.')
+    return blocks

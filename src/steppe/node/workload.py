@@ -1,0 +1,316 @@
+"""All the allocations on this machine, made to match the servers' orders."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import resource
+import time
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from pathlib import Path
+from random import Random
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from steppe.config.settings import AgentSettings
+from steppe.hcl.duration import format_duration
+from steppe.link import calls
+from steppe.link.dialer import Dialer
+from steppe.link.messages import Orders
+from steppe.link.streams import Stream
+from steppe.model.allocation import Allocation, AllocationReport, Usage
+from steppe.model.base import SECOND
+from steppe.model.errors import NotFound, Unavailable
+from steppe.model.node import Node
+from steppe.node import files, serving
+from steppe.node.driver import TaskDriver
+from steppe.node.environment import Host
+from steppe.node.fingerprint import boot_id, fingerprint
+from steppe.node.meter import TaskMeter, host_stats, total
+from steppe.node.progress import Progress, Stop, event, received
+from steppe.node.raw_exec import RawExec
+from steppe.node.runner import AllocationRunner, without_echoes
+from steppe.node.store import Membership, Store
+
+_MEASURE_SECONDS = 5.0
+_SETTLE_SECONDS = 0.3  # from a task's start to its first measurement; starts within it share one
+_LAST_REPORTS_SECONDS = 2.0
+_RETRY_SECONDS = 5.0
+_OPEN_FILES = 16_384  # one for each task, and the rest for calls and checks
+
+_log = logging.getLogger(__name__)
+
+
+class Workload:
+    link: Dialer[Orders]  # set by the agent before anything runs
+
+    def __init__(self, settings: AgentSettings) -> None:
+        """Takes the data folder, and raises a `Refusal` if that or a setting is unusable."""
+        assert settings.node is not None and settings.data_dir is not None
+        node = settings.node
+        self._folder = _make_folders(settings.data_dir.resolve() / "node")
+        # Every driver is loaded, so that the tasks of one that has since been turned off are still looked after.
+        self.drivers: Mapping[str, TaskDriver] = {"raw_exec": RawExec()}
+        found = fingerprint(settings, node, self._folder, ["raw_exec"] if node.raw_exec or settings.dev else [])
+        self.store = Store(self._folder)
+        self.node_id = self.store.identity.node_id
+        self.boot_id = boot_id()
+        self.max_kill_timeout_ns = node.max_kill_timeout_ns
+        self.rng = Random()
+
+        self._membership = self.store.membership or Membership(settings.region, found.meta)
+        self.host = Host(
+            Node(self.node_id, replace(found, meta=self._membership.meta)), self._membership.region, dict(os.environ)
+        )
+        self.fingerprint = found
+        self._core_mhz = found.capacity.cpu / found.cores
+        self._meter = TaskMeter(self.drivers.values(), self._core_mhz)
+        self._runners: dict[str, AllocationRunner] = {}
+        self._live: dict[str, AllocationRunner] = {}
+        self._forgetting: set[str] = set()
+        self._never_start: set[str] = set()  # ended before we were given them
+        self._leaving = False
+        self._started_a_task = asyncio.Event()
+        self._work: asyncio.TaskGroup | None = None
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Leaving the block leaves tasks running."""
+        _allow_open_files()
+        try:
+            async with asyncio.TaskGroup() as self._work:
+                for allocation, progress in self.store.allocations:
+                    self._add(allocation, progress, stored=True)
+                self.store.allocations.clear()
+                self._spawn(self._measure())
+                self._spawn(self._mind_contact())
+                yield
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from failures.exceptions[0].__cause__
+        finally:
+            self.store.close()
+
+    async def end_tasks(self) -> None:
+        """End every task, with its kill signal and timeout but no shutdown delay. Nothing starts afterwards."""
+        self._leaving = True
+        while self._live:
+            runners = list(self._live.values())
+            for runner in runners:
+                self._abandon(runner, "Agent is shutting down")
+            for runner in runners:
+                await runner.ended.wait()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_REPORTS_SECONDS):
+                while self.link.connected and not self.link.settled:
+                    await asyncio.sleep(0.01)
+
+    # For the link
+
+    def obey(self, orders: Orders) -> None:
+        self._note_membership(
+            Membership(self.link.region, self._membership.meta if orders.meta is None else orders.meta)
+        )
+        if orders.complete:
+            self._never_start.clear()
+        self._never_start.update(id for id in orders.ended if id not in self._runners)
+        self._never_start.difference_update(orders.forgotten)
+        for id in orders.ended:
+            if runner := self._live.get(id):
+                runner.stop(Stop(time.time_ns(), hurried=True))
+        mentioned = set(orders.ended)
+        for assignment in orders.assignments:
+            for allocation in assignment.attached():
+                mentioned.add(allocation.id)
+                self._take(allocation, repeated=orders.complete)
+        for id in (*orders.forgotten, *(self._runners.keys() - mentioned if orders.complete else ())):
+            if id in self._runners and id not in self._forgetting:
+                self._forgetting.add(id)
+                self._abandon(self._runners[id], "The servers no longer know this allocation")
+                self._spawn(self._forget(self._runners[id]))
+        if orders.complete:
+            for runner in self._live.values():
+                runner.unconfirmed = False
+                runner.wake()
+
+    def usage(self) -> dict[str, Usage]:
+        used = {id: total(self._task_stats(runner).values()) for id, runner in self._live.items()}
+        return {id: Usage(round(stats.cpu_mhz), stats.rss_bytes) for id, stats in used.items() if stats.rss_bytes}
+
+    async def serve(self, call: calls.Call, stream: Stream) -> calls.Item | None:
+        if isinstance(call, calls.ReadHostStats):
+            return await asyncio.to_thread(host_stats, self._folder / "allocations", self._core_mhz)
+        runner = self._runners.get(call.allocation_id)
+        if runner is None:
+            raise NotFound(
+                f"Node {self.node_id[:8]} does not have allocation {call.allocation_id[:8]}. "
+                "It has not arrived there yet, or its files have been collected."
+            )
+        match call:
+            case calls.ListFiles():
+                return await asyncio.to_thread(files.list_files, runner.folder, call.path)
+            case calls.StatFile():
+                return files.stat_file(runner.folder, call.path)
+            case calls.ReadFile():
+                await serving.send_chunks(files.read_file(runner.folder, call), stream)
+            case calls.ReadLogs():
+                await serving.send_chunks(serving.read_logs(runner, call), stream)
+            case calls.Exec():
+                return await serving.execute(runner, call, stream)
+            case calls.Signal():
+                runner.signal(call.task, call.signal or "SIGKILL")
+                return calls.Done()
+            case calls.Restart():
+                runner.restart(call.task, all_tasks=call.all_tasks)
+                return calls.Done()
+            case calls.ReadAllocationStats():
+                await self._refresh_meter()
+                tasks = self._task_stats(runner)
+                return calls.AllocationStats(self._meter.time_ns, total(tasks.values()), tasks)
+            case calls.ReadChecks():
+                return calls.CheckResults(runner.check_results())
+            case _:
+                assert_never(call)
+        return None
+
+    # For the runners
+
+    def awaited(self, allocation: Allocation) -> list[str]:
+        return [id for id in allocation.awaits if id in self._live]
+
+    def report(self, report: AllocationReport) -> None:
+        self.link.report(report)
+
+    def task_started(self) -> None:
+        self._started_a_task.set()
+
+    # Allocations' comings and goings
+
+    def _take(self, allocation: Allocation, *, repeated: bool) -> None:
+        id = allocation.id
+        if runner := self._runners.get(id):
+            runner.update(allocation)
+            if repeated or runner.ended.is_set() or allocation.client_status == "unknown":
+                runner.repeat_report()
+        elif status := self.store.endings.get(id):
+            self.report(AllocationReport(id, status, "It had already ended on this node"))
+        elif allocation.desired_status != "run" or id in self._never_start:
+            self._add(without_echoes(allocation), received(allocation, time.time_ns())).stop(Stop(time.time_ns()))
+        elif any(task.start_time_ns for task in allocation.tasks):
+            self.report(AllocationReport(id, "failed", "It was started on this node, which has lost its record of it"))
+        elif not self._leaving:
+            self._add(without_echoes(allocation), received(allocation, time.time_ns()))
+
+    def _add(self, allocation: Allocation, progress: Progress, *, stored: bool = False) -> AllocationRunner:
+        id = allocation.id
+        folders = self._folder / "allocations" / id, self._folder / "runs" / id
+        runner = self._runners[id] = self._live[id] = AllocationRunner(
+            self, allocation, progress, *folders, stored=stored
+        )
+        self._spawn(self._see_through(runner))
+        return runner
+
+    async def _see_through(self, runner: AllocationRunner) -> None:
+        id = runner.allocation.id
+        while not runner.ended.is_set():
+            try:
+                await runner.run()
+            except Exception:  # one allocation's trouble, such as a lack of descriptors, must not end the agent
+                _log.exception("Lost track of allocation %s, and will pick it up again shortly", id[:8])
+                await asyncio.sleep(_RETRY_SECONDS)
+        del self._live[id]
+        for successor in self._live.values():
+            if id in successor.allocation.awaits:
+                successor.wake()
+
+    def _abandon(self, runner: AllocationRunner, reason: str) -> None:
+        """Batch work that the node cuts short has failed: calling it complete would pass it off as done."""
+        now_ns = time.time_ns()
+        stop = Stop(now_ns, hurried=True, abandoned=True, fails=runner.allocation.job.runs_to_completion)
+        runner.stop(stop, event("Killing", now_ns, reason, "kill_reason"))
+
+    async def _forget(self, runner: AllocationRunner) -> None:
+        await runner.ended.wait()
+        id = runner.allocation.id
+        try:
+            await asyncio.to_thread(runner.remove_files)
+            await self.store.forget(id, runner.progress.status[0])
+        except (OSError, Unavailable) as error:
+            _log.error("Cannot remove allocation %s, and will try again on the next connection: %s", id[:8], error)
+        else:
+            del self._runners[id]
+        self._forgetting.remove(id)
+
+    # Upkeep
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        assert self._work is not None
+        self._work.create_task(work)
+
+    def _note_membership(self, membership: Membership) -> None:
+        if membership == self._membership:
+            return
+        self._membership = membership
+        node = replace(self.host.node, fingerprint=replace(self.host.node.fingerprint, meta=membership.meta))
+        self.host = replace(self.host, node=node, region=membership.region)
+        for runner in self._live.values():
+            runner.host_changed()
+        self._spawn(self._save_membership(membership))
+
+    async def _save_membership(self, membership: Membership) -> None:
+        try:
+            await self.store.save_membership(membership)
+        except Unavailable as error:
+            _log.error("%s", error)
+
+    async def _measure(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_MEASURE_SECONDS):
+                    await self._started_a_task.wait()
+            if newcomers := self._started_a_task.is_set():
+                await asyncio.sleep(_SETTLE_SECONDS)
+                self._started_a_task.clear()
+            await self._refresh_meter()
+            if newcomers:
+                self.link.heartbeat_now()
+
+    async def _refresh_meter(self) -> None:
+        await self._meter.refresh(dict(run for runner in self._live.values() for run in runner.running().values()))
+
+    def _task_stats(self, runner: AllocationRunner) -> dict[str, calls.TaskStats]:
+        return {name: self._meter.stats[run] for name, (run, _) in runner.running().items() if run in self._meter.stats}
+
+    async def _mind_contact(self) -> None:
+        """Honour `disconnect.stop_on_client_after`: the servers start a replacement on the strength of it."""
+        while True:
+            await asyncio.sleep(0.25)
+            if self.link.connected:
+                continue
+            away_ns = (time.monotonic() - self.link.last_contact) * SECOND
+            for runner in self._live.values():
+                policy = runner.allocation.group.disconnect
+                limit_ns = policy.stop_on_client_after_ns if policy else None
+                if limit_ns and away_ns >= limit_ns and not runner.progress.stop:
+                    reason = f"No server was reached for stop_on_client_after of {format_duration(limit_ns)}"
+                    stop = Stop(time.time_ns(), hurried=True, fails=runner.allocation.job.runs_to_completion)
+                    runner.stop(stop, event("Killing", stop.since_ns, reason, "kill_reason"))
+
+
+def _make_folders(folder: Path) -> Path:
+    """Tasks of other users must pass through to their own folders, and see nothing else."""
+    try:
+        for path, mode in ((folder, 0o711), (folder / "allocations", 0o711), (folder / "runs", 0o700)):
+            path.mkdir(parents=True, exist_ok=True)
+            path.chmod(mode)
+    except OSError as error:
+        raise Unavailable(f"Cannot use {folder}: {error.strerror}. Choose another --data-dir.") from None
+    return folder.resolve()
+
+
+def _allow_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
