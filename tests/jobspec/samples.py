@@ -158,6 +158,44 @@ ACCEPTED = {
         )
     ),
     "two checks with no names": api_job(group=serving(service(check(), check(Type="http", Path="/")))),
+    "a container": api_job(
+        group={
+            "Networks": [{"Mode": "bridge", "Hostname": "a", "DNS": {"Servers": ["192.0.2.1"]}, **HTTP["Networks"][0]}]
+        },
+        task={"Driver": "docker", "Config": {"image": "a:1", "ports": ["http"], "labels": [{"a": "b"}]}},
+    ),
+    "templates": api_job(
+        task={
+            "Templates": [
+                {"DestPath": "local/a", "EmbeddedTmpl": "a", "ChangeMode": "signal"},
+                {"DestPath": "b", "SourcePath": "local/b", "Envvars": True, "Uid": 5, "Wait": {"Min": 1, "Max": 2}},
+                {
+                    "DestPath": "c",
+                    "EmbeddedTmpl": "c",
+                    "ChangeMode": "script",
+                    "ChangeScript": {"Command": "a", "Args": ["b"]},
+                },
+            ]
+        }
+    ),
+    "artifacts": api_job(
+        task={
+            "Artifacts": [
+                {"GetterSource": "https://example.com/a.zip", "GetterHeaders": {"A": "b"}},
+                {"GetterSource": "git::https://example.com/a", "GetterOptions": {"ref": "v1"}, "RelativeDest": "b"},
+            ]
+        }
+    ),
+    "volumes": api_job(
+        group={
+            "Volumes": {"data": {"Name": "data", "Type": "host", "Source": "disk", "ReadOnly": True}},
+            "EphemeralDisk": {"Sticky": True},
+        },
+        task={"Driver": "exec", "VolumeMounts": [{"Volume": "data", "Destination": "/data"}]},
+    ),
+    "cores": api_job(task={"Resources": {"Cores": 2}}),
+    "a task's own network": api_job(task={"Resources": HTTP, "Services": [service()]}),
+    "a host network": api_job(group={"Networks": [{"DynamicPorts": [{"Label": "a", "HostNetwork": "lan"}]}]}),
     "periodic": api_job(BATCH | {"Periodic": {"Specs": ["0 0 29 2 *"], "TimeZone": "Asia/Tokyo"}}),
     "periodic and off": api_job(BATCH | {"Periodic": {"Enabled": False, "ProhibitOverlap": True}}),
     "parameterized": api_job(
@@ -231,6 +269,11 @@ job "shop" {
       driver = "raw_exec"
       config { command = "web" }
       restart { delay = "1s" }
+      template {
+        data        = "a"
+        destination = "local/a"
+      }
+      artifact { source = "https://example.com/a" }
       service {
         provider = "nomad"
         name     = "${JOB}-admin"

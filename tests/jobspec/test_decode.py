@@ -27,13 +27,20 @@ from tests.jobspec.samples import (
 )
 
 SET_BY_THE_SERVER = {"Status", "Stable", "Version", "SubmitTime", "CreateIndex", "ModifyIndex", "JobModifyIndex"}
-ADDED_BY_NOMAD = {"${attr.os.signals}", "${attr.nomad.service_discovery}", "${attr.nomad.version}"}
+ADDED_BY_NOMAD = {
+    "${attr.os.signals}",
+    "${attr.nomad.service_discovery}",
+    "${attr.nomad.version}",
+    "${attr.plugins.cni.version.",
+}
 
 
 def comparable(job):
     job = copy.deepcopy({key: None if key in SET_BY_THE_SERVER else value for key, value in job.items()})
     for group in job["TaskGroups"]:
-        group["Constraints"] = [each for each in group["Constraints"] or () if each["LTarget"] not in ADDED_BY_NOMAD]
+        group["Constraints"] = [
+            each for each in group["Constraints"] or () if not each["LTarget"].startswith(tuple(ADDED_BY_NOMAD))
+        ]
         for network in group["Networks"] or ():
             network.setdefault("Mode", "host")
         if group["Scaling"]:
@@ -73,8 +80,8 @@ def without_nulls(value):
 
 
 def test_canonicalize_keeps_what_a_submit_will_refuse():
-    job = api_job(BATCH | {"Update": {"Canary": 1}}, task={"Templates": [{"DestPath": "a"}], "Resources": {"Cores": 1}})
-    with pytest.raises(InvalidJob, match=r"(?s)`template`.*`cores`.*`update`"):
+    job = api_job(BATCH | {"Update": {"Canary": 1}}, task={"Vault": {}, "Resources": {"IOPS": 1}})
+    with pytest.raises(InvalidJob, match=r"(?s)`vault`.*`iops`.*`update`"):
         decode_job(canonicalize(job))
 
 
@@ -146,7 +153,17 @@ def places(value, path=()):
 
 FULL_JOBS = [
     encode_job(decode_job(ACCEPTED[name])[0])
-    for name in ("every feature", "periodic and parameterized", "checks inherit from their service", "a sidecar")
+    for name in (
+        "every feature",
+        "periodic and parameterized",
+        "checks inherit from their service",
+        "a sidecar",
+        "a container",
+        "templates",
+        "artifacts",
+        "volumes",
+        "a task's own network",
+    )
 ]
 SPOTS = [(job, list(places(job))[1:]) for job in FULL_JOBS]
 ODD_TEXT = ["", "\0", "\ud800", "..", "${", "${x}", "system", "regexp", "version", "²", "a/" * 300, "Name", "America"]
@@ -188,9 +205,9 @@ def test_any_json_anywhere_is_refused_or_gives_a_job_that_can_be_stored(data):
 
 @pytest.mark.parametrize("value", [None, "", 0, {}, [{}], "\ud800", 2**64], ids=ascii)
 def test_every_key_copes_with_an_awkward_value(value):
-    job, paths = SPOTS[0]
-    for path in [(), *paths]:
-        assert_refused_or_sound(with_value(job, path, value))
+    for job, paths in SPOTS:
+        for path in [(), *paths]:
+            assert_refused_or_sound(with_value(job, path, value))
 
 
 def test_free_form_values_cannot_nest_without_end():

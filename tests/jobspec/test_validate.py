@@ -46,6 +46,18 @@ def problems(data):
 
 
 # Each has exactly one problem, which holds these words.
+def container(**options):
+    return task(Driver="docker", Config={"image": "a", **options})
+
+
+def template(**keys):
+    return task(Templates=[{"DestPath": "local/a", "EmbeddedTmpl": "a", **keys}])
+
+
+def artifact(source, **keys):
+    return task(Artifacts=[{"GetterSource": source, **keys}])
+
+
 MISTAKES = {
     "a string for a number": (job(Priority="high"), 'Job: Priority must be a whole number, not the string "high".'),
     "a deep wrong type": (task(Resources={"CPU": 1.5}), 'task "main": TaskGroups[0].Tasks[0].Resources.CPU must be'),
@@ -157,13 +169,35 @@ MISTAKES = {
     "a script with no command": (with_check(Type="script", TaskName="main"), "needs a `command`"),
     "restarting on an ignored check": (with_check(OnUpdate="ignore", CheckRestart={"Limit": 1}), "contradicts"),
     "warnings from tcp": (with_check(OnUpdate="ignore_warnings"), "only a script check"),
-    "docker": (
-        task(Driver="docker", Config={"image": "a"}),
-        'task "main": Steppe does not support the driver "docker"',
+    "another driver": (task(Driver="qemu"), 'task "main": Steppe does not support the driver "qemu"'),
+    "a refusal in another case": (task(actions=[{}]), "`action`"),
+    "a misspelt container option": (container(imag_pull_timeout="1m"), 'Did you mean "image_pull_timeout"?'),
+    "a misspelt option of a mount": (
+        container(mount=[{"target": "/a", "read_only": True}]),
+        'Did you mean "readonly"?',
     ),
-    "consul by default": (with_service(Provider=None), 'provider "consul". Set `provider = "nomad"`'),
-    "consul by a blank": (with_service(Provider=""), 'provider "consul"'),
-    "a refusal in another case": (task(templates=[{}]), "`template`"),
+    "a mount with no target": (container(mount=[{"source": "a"}]), "needs `target`"),
+    "a volume with no target": (container(volumes=["a"]), "SOURCE:TARGET"),
+    "a misspelt capability": (container(cap_add=["net_admn"]), 'Did you mean "net_admin"?'),
+    "a word for a switch": (container(privileged="yes"), "must be true or false"),
+    "a container's unknown port": (container(ports=["http"]), "does not declare"),
+    "an image with a space": (container(image="redis 7"), "the name of an image"),
+    "cpu and cores": (task(Resources={"CPU": 1, "Cores": 1}), "both `cpu` and `cores`"),
+    "memory_max under memory": (task(Resources={"MemoryMaxMB": 20}), "less than `memory`"),
+    "a template outside": (template(DestPath="local/../../other/a"), "outside the task's folder"),
+    "a template with no text": (template(EmbeddedTmpl=""), "either `data` or `source`"),
+    "a template's perms": (template(Perms="rw"), "must be octal"),
+    "a template's missing script": (template(ChangeMode="script"), "needs a `change_script`"),
+    "a signal for the environment": (template(ChangeMode="signal", Envvars=True), "a signal cannot"),
+    "Vault in a template": (template(EmbeddedTmpl='{{ with secret "a" }}{{ end }}'), "reads from Vault"),
+    "an artifact from S3": (artifact("s3::https://example.com/a"), 'does not support "s3" sources'),
+    "an artifact from the node": (artifact("git::file:///srv/a"), 'does not support "file" sources'),
+    "an artifact outside": (artifact("https://example.com/a", RelativeDest="../.."), "outside the task's folder"),
+    "a short checksum": (artifact("https://example.com/a?checksum=sha256:abc"), "not a checksum"),
+    "a misspelt git option": (artifact("github.com/a/b", GetterOptions={"reff": "a"}), 'Did you mean "ref"?'),
+    "a mount of no volume": (task(Driver="exec", VolumeMounts=[{"Volume": "a", "Destination": "/a"}]), "not have"),
+    "a CSI volume": (group(Volumes={"a": {"Type": "csi", "Source": "a"}}), 'volumes of type "csi"'),
+    "a hostname on the host": (group(Networks=[{"Hostname": "a"}]), 'needs `mode = "bridge"`'),
     "an empty vault block": (task(Vault={}), "`vault`"),
     "the default identity in env": (task(Identity={"Name": "default", "Env": True}), "`identity`"),
 }
@@ -176,7 +210,7 @@ def test_a_mistake_is_named_once(data, words):
 
 
 def test_all_problems_come_at_once():
-    data = api_job({"Priority": 500}, {"Volumes": {"a": {}}}, {"KillSignal": "nope", "Config": {"comand": "a"}})
+    data = api_job({"Priority": 500}, {"Consul": {"Namespace": "a"}}, {"KillSignal": "nope", "Config": {"comand": "a"}})
     places = sorted(problem.partition(":")[0] for problem in problems(data))
     assert places == ['Group "app"', *['Group "app", task "main"'] * 3, "Job"]
     assert str(InvalidJob(["a.", "b."])) == "The job has 2 problems:\n  * a.\n  * b."
@@ -188,7 +222,10 @@ PUT_IN = {
     "group": group,
     "system update": lambda **keys: job(**SYSTEM, Update=keys),
     "scaling": lambda **keys: group(Scaling={"Max": 1, **keys}),
-    "ephemeral_disk": lambda **keys: group(EphemeralDisk=keys),
+    "volume": lambda **keys: group(Volumes={"a": {"Source": "a", **keys}}),
+    "template": template,
+    "docker": container,
+    "exec": lambda **keys: task(Driver="exec", Config={"command": "a", **keys}),
     "network": lambda **keys: group(Networks=[keys]),
     "port": lambda **keys: group(Networks=[{"DynamicPorts": [{"Label": "a", **keys}]}]),
     "task": task,
@@ -202,8 +239,9 @@ PUT_IN = {
 
 @pytest.mark.parametrize("row", UNSUPPORTED, ids=lambda row: f"{row.block}.{row.key}")
 def test_every_row_of_the_table_refuses(row):
-    value = {"Canary": 1, "AddressMode": "driver", "Type": "grpc"}.get(row.key, "something")
-    (problem,) = problems(PUT_IN[row.block](**{row.key: value}))
+    value = {"Canary": 1, "AddressMode": "alloc_ipv6", "Type": "grpc"}.get(row.key, "something")
+    data = PUT_IN[row.block](**{row.key: value})
+    (problem,) = decode_job(data)[1] if row.harmless else problems(data)
     assert problem.endswith(row.complaint(value))
 
 
@@ -222,6 +260,13 @@ WARNINGS = {
     "an HCL word in JSON": (task(kill_timeout=1), 'Did you mean "KillTimeout"?'),
     "a constraint on no attribute": (constrained("attr.kernel.name", "=", "linux"), "the same for every node"),
     "a reference inside text": (constrained("${meta.a}", "=", "x-${meta.b}"), "not looked up"),
+    "consul by default": (with_service(Provider=None), "go into Steppe's own catalogue"),
+    "Consul's keys": (template(EmbeddedTmpl='{{ key "secret" }} secret {{ .secret }}'), "variables under consul/"),
+    "a .consul name": (
+        task(Env={"DB": "pg://db.service.consul:5432"}),
+        '"db.service.consul", but Steppe serves neither',
+    ),
+    "a migrating disk": (group(EphemeralDisk={"Migrate": True}), "does not copy it"),
     "a sysbatch count": (api_job({"Type": "sysbatch"}, {"Count": 2}), "once on each node"),
     "a sysbatch affinity": (job(Type="sysbatch", Affinities=[LINUX]), "no use for"),
     "a dynamic port's value": (group(Networks=[{"DynamicPorts": [{"Label": "a", "Value": 80}]}]), "ReservedPorts"),

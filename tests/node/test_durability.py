@@ -223,7 +223,7 @@ async def test_while_the_store_refuses_writes_tasks_stop_but_none_starts(tmp_pat
 
 
 def test_state_that_is_newer_or_damaged_is_refused_and_left_alone(tmp_path):
-    NodeAgent(settings(tmp_path, "http://127.0.0.1:1")).store.close()
+    NodeAgent(settings(tmp_path, "http://127.0.0.1:1")).workload.store.close()
     file = tmp_path / "node/node.db"
     with contextlib.closing(sqlite3.connect(file)) as database:
         database.execute("PRAGMA user_version = 99")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from steppe.jobspec.errors import Report, inside, quoted
 from steppe.jobspec.unsupported import Row, rows_of
-from steppe.jobspec.values import BadValue, Reader, wrong_type
+from steppe.jobspec.values import BadValue, Reader, mapping, wrong_type
 from steppe.model.errors import did_you_mean
 
 # The attributes that the JSON sets, by the model's names. What is left out or null is absent, so that a default is the
@@ -24,6 +24,7 @@ _MOST_HINTS = 20  # each costs a search
 
 class Many(NamedTuple):
     block: "Block"
+    by_name: bool = False  # an object with each under its name, and not a list
 
 
 class Block:
@@ -50,7 +51,6 @@ class Block:
             (key, attribute) for key, (attribute, reader) in fields.items() if callable(reader) and key not in own
         ]
         rows = rows_of(word)
-        self._refused_defaults = [(row, fields[key][0]) for key, row in rows.items() if row.default]
         self._keys: dict[str, _Key] = {key: ("", None, rows.get(key)) for key in (*self._fixed, *dropped, *rows)}
         self._keys |= {key: (attribute, reader, rows.get(key)) for key, (attribute, reader) in fields.items()}
         self._spellings = {key.lower(): key for key in self._keys}
@@ -83,13 +83,14 @@ class Block:
                 continue
             attribute, reader, row = entry
             if row is not None and row.asks(value):
-                report.problem(_where(path), row.complaint(value))
+                (report.warn if row.harmless else report.problem)(_where(path), row.complaint(value))
                 if attribute and isinstance(value, str):
                     given[attribute] = value  # so that it is not also reported as missing
             elif isinstance(reader, Block):
                 given[attribute] = reader.read(value, report, path, key)
             elif isinstance(reader, Many):
-                given[attribute] = reader.block._read_list(value, report, path, key)
+                read_all = reader.block._read_named if reader.by_name else reader.block._read_list
+                given[attribute] = read_all(value, report, path, key)
             elif reader is not None:
                 try:
                     value = reader(value)
@@ -97,9 +98,6 @@ class Block:
                     value = _complain(report, path, key, error)
                 if value is not None:
                     given[attribute] = value
-        for row, attribute in self._refused_defaults:
-            if attribute not in given:
-                report.problem(_where(path), row.complaint(row.default))
         return given
 
     def _read_list(self, items: object, report: Report, parent: Path, key: str) -> list[Given]:
@@ -107,6 +105,18 @@ class Block:
             _complain(report, parent, key, wrong_type("a list", items))
             return []
         return [self.read(item, report, parent, key, index) for index, item in enumerate(items) if item is not None]
+
+    def _read_named(self, items: object, report: Report, parent: Path, key: str) -> list[Given]:
+        try:
+            named = mapping(items, lambda item: item)
+        except BadValue as error:
+            _complain(report, parent, key, error)
+            return []
+        return [
+            self.read(item, report, parent, f"{key}[{quoted(name)}]") | {"name": name}
+            for name, item in sorted(named.items())
+            if item is not None
+        ]
 
     def _respelt(self, key: object, path: Path, report: Report) -> _Key | None:
         name = str(key)

@@ -11,7 +11,7 @@ from steppe.jobspec import schema
 from steppe.jobspec.defaults import POLICIES, service_name
 from steppe.model.policy import DisconnectPolicy
 from steppe.model.service import CheckRestart
-from steppe.model.task import DEFAULT_LOGS, DEFAULT_RESOURCES, Task
+from steppe.model.task import DEFAULT_LOGS, DEFAULT_RESOURCES, Artifact, Task, Template, VolumeMount
 
 Json = dict[str, Any]
 
@@ -36,6 +36,9 @@ _JOB = {
     "Version": 0,
 }
 _PERIODIC = {"Enabled": True, "Spec": "", "Specs": [], "SpecType": "cron", "ProhibitOverlap": False, "TimeZone": "UTC"}
+_TEMPLATE = schema.TEMPLATE.show(Template(""))
+_ARTIFACT = schema.ARTIFACT.show(Artifact(""))
+_MOUNT = schema.VOLUME_MOUNT.show(VolumeMount("", ""))
 _TASK = Task(name="", driver="")
 
 
@@ -77,6 +80,9 @@ def _group(group: Json, job: str) -> None:
         cpu = 0 if (task.get("Resources") or {}).get("Cores") else DEFAULT_RESOURCES.cpu
         _policy(task, "Resources", None, {"CPU": cpu, "Cores": 0, "MemoryMB": DEFAULT_RESOURCES.memory_mb})
         _weights(task)
+        for key, defaults in (("Templates", _TEMPLATE), ("Artifacts", _ARTIFACT), ("VolumeMounts", _MOUNT)):
+            for block in task.get(key) or ():
+                _fill(block, defaults)
         for device in task["Resources"].get("Devices") or ():
             _fill(device, {"Count": 1})
             _weights(device)

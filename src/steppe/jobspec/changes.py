@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from steppe.model.group import Group
+from steppe.model.group import Group, Network
 from steppe.model.job import Job
 from steppe.model.task import Task
 
@@ -25,7 +25,8 @@ def needs_new_processes(old_job: Job, old: Group, new_job: Job, new: Group) -> b
     return (
         old.disk_mb != new.disk_mb
         or old.volumes != new.volumes
-        or _ports(old) != _ports(new)
+        or old.sticky != new.sticky
+        or _network(old) != _network(new)
         or {task.name: launch_settings(old_job, old, task) for task in old.tasks}
         != {task.name: launch_settings(new_job, new, task) for task in new.tasks}
     )
@@ -40,11 +41,15 @@ def launch_settings(job: Job, group: Group, task: Task) -> tuple[object, ...]:
         task.env,
         job.meta | group.meta | task.meta,
         task.resources,
+        task.templates,
+        task.artifacts,
+        task.mounts,
         task.lifecycle,  # it decides which tasks overlap, and so the room that the allocation takes
         task.logs.disabled,
         task.restart.render_templates,
     )
 
 
-def _ports(group: Group) -> tuple[object, ...]:
-    return (group.network.mode if group.network else "host", set(group.ports))
+def _network(group: Group) -> tuple[object, ...]:
+    network = group.network or Network()
+    return (network.mode, network.hostname, network.dns, set(network.ports))

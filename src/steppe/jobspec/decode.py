@@ -12,12 +12,24 @@ from steppe.jobspec.defaults import DEFAULT_UPDATE, POLICIES, laid_over, service
 from steppe.jobspec.drivers import read_config
 from steppe.jobspec.errors import InvalidJob, Report, inside, quoted
 from steppe.jobspec.validate.job import check_job
-from steppe.model.group import MAX_COUNT, Group, Network, PortRequest
+from steppe.model.group import MAX_COUNT, Dns, Group, Network, PortRequest, VolumeRequest
 from steppe.model.job import Dependency, Gang, Job, JobUi, Link, Parameterized, Periodic
 from steppe.model.placement import Affinity, Constraint, Spread, SpreadTarget
 from steppe.model.policy import DisconnectPolicy, RestartPolicy, ScalingPolicy
 from steppe.model.service import Check, CheckRestart, Service
-from steppe.model.task import DEFAULT_LOGS, DEFAULT_RESOURCES, DeviceRequest, Lifecycle, Task
+from steppe.model.task import (
+    DEFAULT_LOGS,
+    DEFAULT_RESOURCES,
+    Artifact,
+    ChangeScript,
+    DeviceRequest,
+    Lifecycle,
+    Resources,
+    Task,
+    Template,
+    VolumeMount,
+    Wait,
+)
 
 _INHERITED = ("update", "reschedule", "migrate")  # a job's blocks that only give its groups their defaults
 _FALSE = ("0", "f", "false")
@@ -27,6 +39,7 @@ _SERVICE_CONSTRAINTS = (
     Constraint("${attr.nomad.service_discovery}", "=", "true"),
     Constraint("${attr.nomad.version}", "semver", ">= 1.4.0"),
 )
+_PLUGIN_VERSIONS = ("${attr.consul.version}", "${attr.plugins.cni.version.")  # and these for Consul and bridges
 
 
 def decode_job(data: dict[str, Any], *, namespace: str | None = None, region: str = "global") -> tuple[Job, list[str]]:
@@ -115,11 +128,17 @@ def _group(given: Given, job: Given, inherited: dict[str, Given | None], report:
             given[word] = laid_over(default, outer | own if outer and own else own or outer)
     restart = given["restart"] = laid_over(defaults.restart, given.get("restart"))
 
+    networks = [("", network) for network in given.pop("networks", ())]
+    for task in given.get("tasks", ()):
+        networks += [(task["name"], network) for network in task.get("resources", {}).pop("networks", ())]
     given["tasks"] = tuple([_task(task, job["name"], name, restart, where, report) for task in given.get("tasks", ())])
     if "ephemeral_disk" in given:
         given |= given.pop("ephemeral_disk")
-    if networks := given.pop("networks", None):
-        given["network"] = _network(networks, where, report)
+        given["sticky"] = given.get("migrate_disk", False) or given.get("sticky", False)
+    if networks and (network := _network(networks, where, report)):
+        given["network"] = network
+    if "volumes" in given:
+        given["volumes"] = tuple(VolumeRequest(**volume) for volume in given["volumes"])
     if "services" in given:
         given["services"] = tuple(_service(service, job["name"], name, None) for service in given["services"])
     if "disconnect" in given:
@@ -140,18 +159,32 @@ def _is_implied(rule: Constraint, group: Given) -> bool:
     """Whether Nomad added this constraint by itself. It would make the job differ from its own file."""
     tasks: tuple[Task, ...] = group["tasks"]
     if rule.attribute == "${attr.os.signals}" and rule.operator == "set_contains":
-        return set(rule.value.upper().split(",")) == {task.kill_signal for task in tasks if task.kill_signal}
+        signals = {template.change_signal for task in tasks for template in task.templates}
+        return set(rule.value.upper().split(",")) == (signals | {task.kill_signal for task in tasks}) - {""}
+    if rule.attribute.startswith(_PLUGIN_VERSIONS):
+        return rule.operator == "semver"
     return rule in _SERVICE_CONSTRAINTS and bool(group.get("services") or any(task.services for task in tasks))
 
 
-def _network(networks: list[Given], where: str, report: Report) -> Network:
-    """Several blocks amount to one, since all are the node's own network."""
-    ports = [PortRequest(**port) for network in networks for port in network.get("reserved", ())]
-    for port in (port for network in networks for port in network.get("dynamic", ())):
-        if port.pop("static", 0):
-            report.warn(where, f"the Value of dynamic port {quoted(port['label'])} is ignored. Use ReservedPorts.")
-        ports.append(PortRequest(**port))
-    return Network(networks[0].get("mode", "host"), tuple(sorted(ports, key=lambda port: not port.static)))
+def _network(networks: list[tuple[str, Given]], where: str, report: Report) -> Network | None:
+    """Several blocks amount to one. Each comes with the task that has it, in the older form, or else with ""."""
+    ports: list[PortRequest] = []
+    settings: Given = {}
+    for task, network in networks:
+        reserved, dynamic = network.pop("reserved", []), network.pop("dynamic", [])
+        for port in dynamic:
+            if port.pop("static", 0):
+                report.warn(where, f"the Value of dynamic port {quoted(port['label'])} is ignored. Use ReservedPorts.")
+        for port in reserved + dynamic:
+            ports.append(PortRequest(**port | ({"label": f"{task}_{port['label']}", "task": task} if task else {})))
+        if task and network.pop("mode", "host") != "host":
+            report.warn(inside(where, "task", task), "a task's own `network` has no mode. Move the block to the group.")
+        settings = network | settings
+    dns = settings.pop("dns", None)
+    if not (ports or settings or dns) and all(task for task, _ in networks):
+        return None
+    ports.sort(key=lambda port: (port.task, not port.static))
+    return Network(**settings, ports=tuple(ports), dns=Dns(**dns) if dns else None)
 
 
 def _task(given: Given, job: str, group: str, restart: RestartPolicy, where: str, report: Report) -> Task:
@@ -160,10 +193,13 @@ def _task(given: Given, job: str, group: str, restart: RestartPolicy, where: str
         report.problem(inside(where, "task", given["name"]), problem)
     given["restart"] = laid_over(restart, given.get("restart"))
     if "resources" in given:
-        resources = given["resources"]
-        if "devices" in resources:
-            resources["devices"] = tuple(DeviceRequest(**_placement(device)) for device in resources["devices"])
-        given["resources"] = laid_over(DEFAULT_RESOURCES, resources)
+        given["resources"] = _resources(given["resources"], inside(where, "task", given["name"]), report)
+    if "templates" in given:
+        given["templates"] = tuple(map(_template, given["templates"]))
+    if "artifacts" in given:
+        given["artifacts"] = tuple(Artifact(**artifact) for artifact in given["artifacts"])
+    if "mounts" in given:
+        given["mounts"] = tuple(VolumeMount(**mount) for mount in given["mounts"])
     if "logs" in given:
         given["logs"] = laid_over(DEFAULT_LOGS, given["logs"])
     if "lifecycle" in given:
@@ -173,6 +209,28 @@ def _task(given: Given, job: str, group: str, restart: RestartPolicy, where: str
     if "services" in given:
         given["services"] = tuple(_service(service, job, group, given["name"]) for service in given["services"])
     return Task(**_placement(given))
+
+
+def _resources(given: Given, where: str, report: Report) -> Resources:
+    if given.get("cores"):
+        if given.get("cpu"):
+            report.problem(where, "`resources` has both `cpu` and `cores`. Keep one.")
+        given["cpu"] = 0
+    elif given.get("cpu") == 0:
+        report.problem(where, "`cpu` must be 1 MHz or more, unless the task asks for `cores`.")
+    if "devices" in given:
+        given["devices"] = tuple(DeviceRequest(**_placement(device)) for device in given["devices"])
+    return laid_over(DEFAULT_RESOURCES, given)
+
+
+def _template(given: Given) -> Template:
+    if "change_script" in given:
+        given["change_script"] = ChangeScript(**given["change_script"])
+    if "wait" in given:
+        given["wait"] = Wait(**given["wait"])
+    if given.get("change_mode") == "signal":
+        given["change_signal"] = given.get("change_signal") or "SIGHUP"
+    return Template(**given)
 
 
 def _service(given: Given, job: str, group: str, task: str | None) -> Service:

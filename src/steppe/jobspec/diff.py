@@ -22,7 +22,7 @@ _SKIPPED = {
     "Task": {"Name", "Identity"},
     "Scaling": {"ID", "Type", "Target", "CreateIndex", "ModifyIndex"},
 }
-_MAPS = {"Meta", "CanaryMeta", "Env"}  # shown among their owner's fields, as Env[KEY]
+_MAPS = {"Meta", "CanaryMeta", "Env", "GetterOptions", "GetterHeaders"}  # shown among their owner's fields, as Env[KEY]
 _FREE_FORM = {"Config", "Policy", "Header"}  # shown as an object with flattened fields
 # For a list of objects: what one is called, and the key that pairs an old one with a new one. With no such key, a
 # changed one is shown as one deleted and one added.
@@ -37,6 +37,9 @@ _LISTS = {
     "Services": ("Service", "Name"),
     "Checks": ("Check", "Name"),
     "Devices": ("Device", "Name"),
+    "Templates": ("Template", "DestPath"),
+    "Artifacts": ("Artifact", "GetterSource"),
+    "VolumeMounts": ("VolumeMount", "Destination"),
     "Links": ("Link", "Label"),
     "After": ("After", "Job"),
 }

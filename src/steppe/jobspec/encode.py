@@ -10,13 +10,13 @@ import msgspec
 from steppe.jobspec import schema
 from steppe.jobspec.block import Block
 from steppe.jobspec.canonical import fill_defaults
-from steppe.model.group import Group, Network
+from steppe.model.group import Group, Network, PortRequest
 from steppe.model.ids import ID_BYTES, unpack_ids
 from steppe.model.job import Job, JobUi, Periodic
 from steppe.model.placement import Affinity, Spread
 from steppe.model.policy import UpdatePolicy
 from steppe.model.service import Check, Service
-from steppe.model.task import DeviceRequest, Task
+from steppe.model.task import DeviceRequest, Task, Template
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -78,8 +78,9 @@ def _group(group: Group, job: Job) -> Json:
     return schema.GROUP.show(group) | {
         **_placement(group),
         "Spreads": _each(_spread, group.spreads),
-        "Tasks": [_task(task, job) for task in group.tasks] or None,
-        "Networks": [_network(group.network)] if group.network else None,
+        "Tasks": [_task(task, group, job) for task in group.tasks] or None,
+        "Networks": _group_networks(group.network),
+        "Volumes": {volume.name: schema.VOLUME.show(volume) for volume in group.volumes} or None,
         "EphemeralDisk": schema.EPHEMERAL_DISK.show(group),
         "Services": [_service(service, job) for service in group.services] or None,
         "ShutdownDelay": group.shutdown_delay_ns or None,
@@ -108,24 +109,50 @@ def scaling_policy_id(job: Job, group: Group) -> str:
     return unpack_ids(hashlib.sha256(target).digest()[:ID_BYTES])[0]
 
 
-def _network(network: Network) -> Json:
+def _group_networks(network: Network | None) -> list[Json] | None:
+    if network is None:
+        return None
+    own = [port for port in network.ports if not port.task]
+    if network.ports and not own and network == Network(ports=network.ports):
+        return None  # only its tasks have such blocks
     # Here alone, Nomad leaves out whatever is empty.
-    shown = schema.NETWORK.show(network)
-    for port in network.ports:
-        ports = shown.setdefault("ReservedPorts" if port.static else "DynamicPorts", [])
-        ports.append({key: value for key, value in schema.PORT.show(port).items() if value})
+    return [_without_empty(schema.NETWORK.show(network) | {"DNS": _optional(schema.DNS, network.dns)}) | _ports(own)]
+
+
+def _ports(ports: list[PortRequest]) -> Json:
+    shown: Json = {}
+    for port in ports:
+        names = {"Label": port.own_label, "HostNetwork": port.host_network or "default"}
+        kind = "ReservedPorts" if port.static else "DynamicPorts"
+        shown.setdefault(kind, []).append(_without_empty(schema.PORT.show(port) | names))
     return shown
 
 
-def _task(task: Task, job: Job) -> Json:
+def _without_empty(shown: Json) -> Json:
+    return {key: value for key, value in shown.items() if value}
+
+
+def _task(task: Task, group: Group, job: Job) -> Json:
+    ports = [port for port in group.ports if port.task == task.name]
+    needs = {"Devices": _each(_device, task.resources.devices), "Networks": [_ports(ports)] if ports else None}
     return schema.TASK.show(task) | {
         **_placement(task),
-        "Resources": schema.RESOURCES.show(task.resources) | {"Devices": _each(_device, task.resources.devices)},
+        "Resources": schema.RESOURCES.show(task.resources) | needs,
+        "Templates": _each(_template, task.templates),
+        "Artifacts": _each(schema.ARTIFACT.show, task.artifacts),
+        "VolumeMounts": _each(schema.VOLUME_MOUNT.show, task.mounts),
         "Services": [_service(service, job) for service in task.services] or None,
         "RestartPolicy": schema.RESTART.show(task.restart),
         "Lifecycle": _optional(schema.LIFECYCLE, task.lifecycle),
         "LogConfig": schema.LOGS.show(task.logs),
         "DispatchPayload": schema.DISPATCH_PAYLOAD.show(task) if task.payload_file else None,
+    }
+
+
+def _template(template: Template) -> Json:
+    return schema.TEMPLATE.show(template) | {
+        "ChangeScript": _optional(schema.CHANGE_SCRIPT, template.change_script),
+        "Wait": _optional(schema.WAIT, template.wait),
     }
 
 

@@ -28,6 +28,11 @@ _number = whole(0, 2**31 - 1)
 _count = whole(0, MAX_COUNT)
 _operator = choice(*get_args(Operator), aliases={"==": "=", "is": "=", "not": "!="})
 
+
+def _owner(value: object) -> object:
+    return None if value == -1 else _number(value)
+
+
 CONSTRAINT = Block(
     "constraint", {"LTarget": ("attribute", text), "Operand": ("operator", _operator), "RTarget": ("value", text)}
 )
@@ -132,7 +137,7 @@ CHECK = Block(
         "Interval": ("interval_ns", duration),
         "Timeout": ("timeout_ns", duration),
         "PortLabel": ("port", text),
-        "AddressMode": ("address_mode", choice("host")),
+        "AddressMode": ("address_mode", choice("host", "alloc", "driver")),
         "Protocol": ("protocol", choice("http", "https")),
         "Path": ("path", text),
         "Method": ("method", text),
@@ -144,18 +149,13 @@ CHECK = Block(
         "TaskName": ("task", text_or_default),
         "OnUpdate": ("on_update", choice(*get_args(OnUpdate))),
         "CheckRestart": ("restart", CHECK_RESTART),
+        "TLSServerName": ("tls_server_name", text),
+        "InitialStatus": ("initial_status", choice("passing", "warning", "critical")),
+        "SuccessBeforePassing": ("successes_to_pass", _number),
+        "FailuresBeforeCritical": ("failures_to_fail", _number),
+        "Notes": ("notes", text),
     },
-    fixed={
-        "Expose": False,
-        "FailuresBeforeCritical": 0,
-        "FailuresBeforeWarning": 0,
-        "GRPCService": "",
-        "GRPCUseTLS": False,
-        "InitialStatus": "",
-        "Notes": "",
-        "SuccessBeforePassing": 0,
-        "TLSServerName": "",
-    },
+    fixed={"Expose": False, "FailuresBeforeWarning": 0, "GRPCService": "", "GRPCUseTLS": False},
     dropped=["Advertise", "Id"],
     blanks={"name": "", "type": "", "interval_ns": 0, "timeout_ns": 0},
 )
@@ -163,10 +163,10 @@ SERVICE = Block(
     "service",
     {
         "Name": ("name", text),
-        "Provider": ("provider", text_or_default),
+        "Provider": ("provider", choice("consul", "nomad")),
         "PortLabel": ("port", text),
         "Address": ("address", text),
-        "AddressMode": ("address_mode", choice("auto", "host")),
+        "AddressMode": ("address_mode", choice("auto", "host", "alloc", "driver")),
         "TaskName": ("task", text_or_default),
         "Tags": ("tags", texts),
         "CanaryTags": ("canary_tags", texts),
@@ -186,9 +186,30 @@ SERVICE = Block(
         "Weights": None,
     },
     dropped=["Namespace", "Id"],
-    blanks={"name": ""},
+    blanks={"name": "", "provider": "consul"},
 )
 
+PORT = Block(
+    "port",
+    {
+        "Label": ("label", text),
+        "Value": ("static", whole(0, 65535)),
+        "To": ("to", whole(-1, 65535)),
+        "HostNetwork": ("host_network", lambda value: None if value == "default" else text(value)),
+    },
+    blanks={"label": ""},
+)
+DNS = Block("dns", {"Servers": ("servers", texts), "Searches": ("searches", texts), "Options": ("options", texts)})
+NETWORK = Block(
+    "network",
+    {
+        "Mode": ("mode", text_or_default),
+        "Hostname": ("hostname", text_or_default),
+        "DNS": ("dns", DNS),
+        "ReservedPorts": ("reserved", Many(PORT)),
+        "DynamicPorts": ("dynamic", Many(PORT)),
+    },
+)
 DEVICE = Block(
     "device",
     {
@@ -202,11 +223,14 @@ DEVICE = Block(
 RESOURCES = Block(
     "resources",
     {
-        "CPU": ("cpu", whole(1, MAX_AMOUNT)),
+        "CPU": ("cpu", whole(0, MAX_AMOUNT)),
+        "Cores": ("cores", whole(0, 65535)),
         "MemoryMB": ("memory_mb", whole(10, MAX_AMOUNT)),
+        "MemoryMaxMB": ("memory_max_mb", whole(-1, MAX_AMOUNT)),
         "Devices": ("devices", Many(DEVICE)),
+        "Networks": ("networks", Many(NETWORK)),
     },
-    fixed={"Cores": 0, "DiskMB": 0, "IOPS": 0, "MemoryMaxMB": 0, "NUMA": None, "Networks": None, "SecretsMB": 0},
+    fixed={"DiskMB": 0, "IOPS": 0, "NUMA": None, "SecretsMB": 0},
 )
 LIFECYCLE = Block(
     "lifecycle",
@@ -222,6 +246,64 @@ LOGS = Block(
     },
 )
 DISPATCH_PAYLOAD = Block("dispatch_payload", {"File": ("payload_file", text)})
+CHANGE_SCRIPT = Block(
+    "change_script",
+    {
+        "Command": ("command", text),
+        "Args": ("args", texts),
+        "Timeout": ("timeout_ns", duration_or_default),
+        "FailOnError": ("fail_on_error", flag),
+    },
+    blanks={"command": ""},
+)
+WAIT = Block("wait", {"Min": ("min_ns", duration), "Max": ("max_ns", duration)})
+TEMPLATE = Block(
+    "template",
+    {
+        "DestPath": ("destination", text),
+        "EmbeddedTmpl": ("data", text),
+        "SourcePath": ("source", text),
+        "Envvars": ("env", flag),
+        "ChangeMode": ("change_mode", choice("restart", "signal", "script", "noop")),
+        "ChangeSignal": ("change_signal", lambda value: text(value).upper()),
+        "ChangeScript": ("change_script", CHANGE_SCRIPT),
+        "Once": ("once", flag),
+        "Splay": ("splay_ns", duration),
+        "Wait": ("wait", WAIT),
+        "Perms": ("perms", text_or_default),
+        "Uid": ("uid", _owner),
+        "Gid": ("gid", _owner),
+        "LeftDelim": ("left_delimiter", text_or_default),
+        "RightDelim": ("right_delimiter", text_or_default),
+        "ErrMissingKey": ("error_on_missing_key", flag),
+    },
+    fixed={"VaultGrace": 0},
+    blanks={"destination": ""},
+)
+ARTIFACT = Block(
+    "artifact",
+    {
+        "GetterSource": ("source", text),
+        "RelativeDest": ("destination", text_or_default),
+        "GetterMode": ("mode", choice("any", "file", "dir")),
+        "GetterOptions": ("options", text_map),
+        "GetterHeaders": ("headers", text_map),
+        "GetterInsecure": ("insecure", flag),
+        "Chown": ("chown", flag),
+    },
+    blanks={"source": ""},
+)
+VOLUME_MOUNT = Block(
+    "volume_mount",
+    {
+        "Volume": ("volume", text),
+        "Destination": ("destination", text),
+        "ReadOnly": ("read_only", flag),
+        "PropagationMode": ("propagation", choice("private", "host-to-task", "bidirectional")),
+        "SELinuxLabel": ("selinux_label", choice("z", "Z")),
+    },
+    blanks={"volume": "", "destination": ""},
+)
 TASK = Block(
     "task",
     {
@@ -243,10 +325,12 @@ TASK = Block(
         "Lifecycle": ("lifecycle", LIFECYCLE),
         "LogConfig": ("logs", LOGS),
         "DispatchPayload": ("dispatch_payload", DISPATCH_PAYLOAD),
+        "Templates": ("templates", Many(TEMPLATE)),
+        "Artifacts": ("artifacts", Many(ARTIFACT)),
+        "VolumeMounts": ("mounts", Many(VOLUME_MOUNT)),
     },
     fixed={
         "Actions": None,
-        "Artifacts": None,
         "CSIPluginConfig": None,
         "Consul": None,
         "Identities": None,
@@ -265,29 +349,25 @@ TASK = Block(
         "ScalingPolicies": None,
         "Schedule": None,
         "Secrets": None,
-        "Templates": None,
         "Vault": None,
-        "VolumeMounts": None,
     },
     blanks={"name": "", "driver": ""},
 )
 
-PORT = Block(
-    "port",
-    {"Label": ("label", text), "Value": ("static", whole(0, 65535)), "To": ("to", whole(-1, 65535))},
-    fixed={"HostNetwork": "default"},
-    blanks={"label": ""},
-)
-NETWORK = Block(
-    "network",
+VOLUME = Block(
+    "volume",
     {
-        "Mode": ("mode", text_or_default),
-        "ReservedPorts": ("reserved", Many(PORT)),
-        "DynamicPorts": ("dynamic", Many(PORT)),
+        "Name": ("name", text),
+        "Source": ("source", text),
+        "ReadOnly": ("read_only", flag),
+        "PerAlloc": ("per_alloc", flag),
     },
+    fixed={"Type": "host", "Sticky": False, "AccessMode": "", "AttachmentMode": "", "MountOptions": None},
+    blanks={"name": "", "source": ""},
 )
 EPHEMERAL_DISK = Block(
-    "ephemeral_disk", {"SizeMB": ("disk_mb", whole(10, MAX_AMOUNT))}, fixed={"Sticky": False, "Migrate": False}
+    "ephemeral_disk",
+    {"SizeMB": ("disk_mb", whole(10, MAX_AMOUNT)), "Sticky": ("sticky", flag), "Migrate": ("migrate_disk", flag)},
 )
 GROUP = Block(
     "group",
@@ -301,6 +381,7 @@ GROUP = Block(
         "Affinities": ("affinities", Many(AFFINITY)),
         "Spreads": ("spreads", Many(SPREAD)),
         "Networks": ("networks", Many(NETWORK)),
+        "Volumes": ("volumes", Many(VOLUME, by_name=True)),
         "EphemeralDisk": ("ephemeral_disk", EPHEMERAL_DISK),
         "Services": ("services", Many(SERVICE)),
         "RestartPolicy": ("restart", RESTART),
@@ -317,7 +398,6 @@ GROUP = Block(
         "MaxClientDisconnect": None,
         "PreventRescheduleOnLost": False,
         "StopAfterClientDisconnect": None,
-        "Volumes": None,
     },
     blanks={"name": ""},
 )

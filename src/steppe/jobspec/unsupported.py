@@ -40,18 +40,19 @@ class Row(NamedTuple):
     feature: str  # "{}" stands for the value
     instead: str
     asks: Asks = bool
-    default: str = ""  # what leaving the key out means, if even that is refused
+    harmless: bool = False  # the job runs as meant without it, so it is dropped with a warning
 
     def complaint(self, value: object) -> str:
         feature = self.feature.replace("{}", quoted(value) if isinstance(value, str) else "that")
-        return f"Steppe does not support {feature}. {self.instead}"
+        return f"Steppe {'ignores' if self.harmless else 'does not support'} {feature}. {self.instead}"
 
 
 _REMOVE = "Remove it."
 _NO_CONSUL = "Remove it; it has a meaning only in Consul."
-_SECRETS = "Pass secrets in `env`, or have the task fetch them."
-_PATHS = "Use a path on the node, with a constraint that picks the nodes that have it."
-_HOST_NETWORK = "Remove it; tasks share the node's network."
+_SECRETS = "Keep secrets in variables (`steppe var put`), and read them in a `template` with `nomadVar`."
+_NO_CSI = 'Mount the storage on the node, and use a volume of type "host".'
+_NODES_CHOICE = "Remove it; use `host_network` in a port to choose among the node's addresses."
+_IPV4 = 'Use "alloc".'
 _consul = _sets_more_than(cluster="default")
 _identity = _sets_more_than(name="default", audience=["nomadproject.io"])
 
@@ -62,7 +63,11 @@ UNSUPPORTED = (
     Row("job", "Dispatched", "submitting a dispatched job", "Dispatch its parent again."),
     Row("job", "Payload", "submitting a job with a payload", "Dispatch a parameterized job with it."),
     Row("periodic", "SpecType", "the schedule type {}", "Give `crons`.", _other_than("cron")),
-    Row("group", "Volumes", "the `volume` block", _PATHS),
+    Row("volume", "Type", "volumes of type {}", _NO_CSI, _other_than("host")),
+    Row("volume", "Sticky", "a `sticky` volume", "Give each node's volume its own name, and use `per_alloc`."),
+    Row("volume", "AccessMode", "the access mode {}", "Use `read_only`.", _other_than("single-node-multi-writer")),
+    Row("volume", "AttachmentMode", "the attachment mode {}", _REMOVE, _other_than("file-system")),
+    Row("volume", "MountOptions", "`mount_options`", _NO_CSI, _sets_more_than()),
     Row("group", "Consul", "the `consul` block", _REMOVE, _consul),
     Row("group", "MaxClientDisconnect", "`max_client_disconnect`", "Set `lost_after` in a `disconnect` block."),
     Row(
@@ -74,23 +79,21 @@ UNSUPPORTED = (
     Row("group", "PreventRescheduleOnLost", "`prevent_reschedule_on_lost`", "Use `disconnect { replace = false }`."),
     Row("system update", "Canary", "canaries in a system job", "Remove `canary`; pace the update with `max_parallel`."),
     Row("scaling", "Type", "scaling of type {}", 'Use "horizontal".', _other_than("horizontal")),
-    Row("ephemeral_disk", "Sticky", "a `sticky` disk", _PATHS),
-    Row("ephemeral_disk", "Migrate", "`migrate` for a disk", _PATHS),
-    Row("network", "Mode", "the network mode {}", 'Use `mode = "host"`.', _other_than("host")),
-    Row("network", "DNS", "the `dns` block", _HOST_NETWORK, _sets_more_than()),
-    Row("network", "CNI", "the `cni` block", _HOST_NETWORK, _sets_more_than()),
-    Row("network", "Hostname", "a network's `hostname`", _HOST_NETWORK),
-    Row("network", "Device", "a network's `device`", _HOST_NETWORK),
-    Row("network", "CIDR", "a network's `cidr`", _HOST_NETWORK),
-    Row("network", "IP", "a network's `ip`", _HOST_NETWORK),
-    Row("network", "MBits", "`mbits`", "Remove it; Nomad no longer reserves bandwidth either."),
-    Row("port", "HostNetwork", "`host_network`", "Remove it; ports are on the node's address.", _other_than("default")),
+    Row("network", "Mode", "the network mode {}", 'Use "host" or "bridge".', _other_than("host", "bridge")),
+    Row("network", "CNI", "the `cni` block", _REMOVE, _sets_more_than()),
+    Row("network", "Device", "a network's `device`", _NODES_CHOICE),
+    Row("network", "CIDR", "a network's `cidr`", _NODES_CHOICE),
+    Row("network", "IP", "a network's `ip`", _NODES_CHOICE),
+    Row("network", "MBits", "`mbits`", "Remove it; Nomad no longer reserves bandwidth either.", harmless=True),
     Row("port", "IgnoreCollision", "`ignore_collision`", "Give each allocation a port of its own."),
-    Row("task", "Driver", "the driver {}", 'Use `driver = "raw_exec"`.', _other_than("raw_exec")),
-    Row("task", "Templates", "the `template` block", "Pass values in `env`, or write the file in a prestart task."),
-    Row("task", "Artifacts", "the `artifact` block", "Download the file in a prestart task."),
-    Row("task", "VolumeMounts", "the `volume_mount` block", _PATHS),
-    Row("task", "CSIPluginConfig", "the `csi_plugin` block", _PATHS, _given),
+    Row(
+        "task",
+        "Driver",
+        "the driver {}",
+        'Use "docker", which also runs on Podman, "exec" or "raw_exec".',
+        _other_than("docker", "exec", "raw_exec"),
+    ),
+    Row("task", "CSIPluginConfig", "the `csi_plugin` block", _NO_CSI, _given),
     Row("task", "Vault", "the `vault` block", _SECRETS, _given),
     Row("task", "Secrets", "the `secret` block", _SECRETS),
     Row("task", "Identity", "the `identity` block", _SECRETS, _identity),
@@ -102,40 +105,30 @@ UNSUPPORTED = (
     Row("task", "ScalingPolicies", "`scaling` in a task", "Scale the group's count instead."),
     Row("raw_exec", "cgroup_v1_override", "`cgroup_v1_override`", _REMOVE),
     Row("raw_exec", "cgroup_v2_override", "`cgroup_v2_override`", _REMOVE),
+    Row("exec", "pid_mode", "the `pid_mode` {} in a sandbox", 'Use "raw_exec".', _other_than("private")),
+    Row("exec", "ipc_mode", "the `ipc_mode` {} in a sandbox", 'Use "raw_exec".', _other_than("private")),
+    Row("docker", "advertise_ipv6_address", "`advertise_ipv6_address`", "Set `address` in the service."),
+    Row("docker", "container_exists_attempts", "`container_exists_attempts`", _REMOVE),
+    Row("docker", "isolation", "`isolation`, which is for Windows", _REMOVE),
+    Row("template", "VaultGrace", "`vault_grace`", "Remove it; Nomad ignores it too.", harmless=True),
     Row("logs", "Enabled", "`enabled` for logs", "Use `disabled = true`.", lambda value: value is not True),
-    Row("resources", "Cores", "`cores`", "Ask for `cpu`, in MHz."),
-    Row("resources", "MemoryMaxMB", "`memory_max`", "Set `memory` to the most that the task needs."),
     Row("resources", "NUMA", "the `numa` block", _REMOVE, _sets_more_than(affinity="none")),
-    Row("resources", "Networks", "`network` in a task", "Move the block to the group."),
     Row("resources", "DiskMB", "`disk` in a task", "Set `size` in the group's `ephemeral_disk` block."),
     Row("resources", "SecretsMB", "a size for `secrets`", _REMOVE),
     Row("resources", "IOPS", "`iops`", _REMOVE),
-    Row(
-        "service",
-        "Provider",
-        "the service provider {}",
-        'Set `provider = "nomad"` in the service; left out, it means "consul".',
-        _other_than("nomad"),
-        default="consul",
-    ),
     Row("service", "Connect", "the `connect` block", "Reach other services by their address and port.", _given),
-    Row("service", "AddressMode", "the address mode {}", _HOST_NETWORK, _one_of("alloc", "alloc_ipv6", "driver")),
+    Row("service", "AddressMode", "the address mode {}", _IPV4, _one_of("alloc_ipv6")),
     Row("service", "Identity", "a service's `identity` block", _NO_CONSUL, _sets_more_than()),
     Row("service", "Cluster", "a service's `cluster`", _NO_CONSUL, _other_than("default")),
     Row("service", "Kind", "a service's `kind`", _NO_CONSUL),
-    Row("service", "EnableTagOverride", "`enable_tag_override`", _NO_CONSUL),
+    Row("service", "EnableTagOverride", "`enable_tag_override`", _NO_CONSUL, harmless=True),
     Row("service", "TaggedAddresses", "`tagged_addresses`", _NO_CONSUL),
     Row("service", "Weights", "the `weights` block", _NO_CONSUL, _sets_more_than()),
     Row("check", "Type", "checks of type {}", 'Use "tcp", "http" or "script".', _one_of("grpc")),
     Row("check", "GRPCService", "`grpc_service`", _REMOVE),
     Row("check", "GRPCUseTLS", "`grpc_use_tls`", _REMOVE),
-    Row("check", "AddressMode", "the address mode {}", _HOST_NETWORK, _one_of("alloc", "alloc_ipv6", "driver")),
+    Row("check", "AddressMode", "the address mode {}", _IPV4, _one_of("alloc_ipv6")),
     Row("check", "Expose", "`expose`", _NO_CONSUL),
-    Row("check", "InitialStatus", "`initial_status`", _NO_CONSUL),
-    Row("check", "Notes", "a check's `notes`", _NO_CONSUL),
-    Row("check", "TLSServerName", "`tls_server_name`", _NO_CONSUL),
-    Row("check", "SuccessBeforePassing", "`success_before_passing`", _NO_CONSUL),
-    Row("check", "FailuresBeforeCritical", "`failures_before_critical`", _NO_CONSUL),
     Row("check", "FailuresBeforeWarning", "`failures_before_warning`", _NO_CONSUL),
 )
 

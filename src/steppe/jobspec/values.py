@@ -119,16 +119,16 @@ def texts(value: object) -> tuple[str, ...] | None:
 
 
 def text_map(value: object) -> dict[str, str] | None:
-    return _mapping(value, lambda item: "" if item is None else text(item)) or None
+    return mapping(value, lambda item: "" if item is None else text(item)) or None
 
 
 def headers(value: object) -> dict[str, tuple[str, ...]] | None:
-    return _mapping(value, lambda item: () if item is None else texts(item) or ()) or None
+    return mapping(value, lambda item: () if item is None else texts(item) or ()) or None
 
 
 def free_form(value: object) -> dict[str, Any] | None:
     """An object whose meaning is someone else's business."""
-    return _mapping(value, _anything) or None
+    return mapping(value, _anything) or None
 
 
 def _anything(value: object, depth: int = 0) -> object:
@@ -139,7 +139,7 @@ def _anything(value: object, depth: int = 0) -> object:
     if isinstance(value, list | tuple):
         return [_anything(item, depth + 1) for item in value]
     if isinstance(value, dict):
-        return _mapping(value, lambda item: _anything(item, depth + 1))
+        return mapping(value, lambda item: _anything(item, depth + 1))
     if value is None or (isinstance(value, int) and -(2**63) <= value < 2**63):
         return value
     if isinstance(value, float) and math.isfinite(value):
@@ -147,7 +147,7 @@ def _anything(value: object, depth: int = 0) -> object:
     raise wrong_type("a JSON value, with numbers that fit in 64 bits", value)
 
 
-def _mapping(value: object, read: Reader) -> dict[str, Any]:
+def mapping(value: object, read: Reader) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise wrong_type("an object", value)
     result = {}

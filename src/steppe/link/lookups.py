@@ -55,6 +55,7 @@ class Instance(Item, frozen=True):
     node_name: str
     node_address: str
     datacenter: str
+    meta: dict[str, str] = {}
 
 
 class Services(Item, frozen=True):

@@ -1,5 +1,7 @@
 """Linux's capabilities, by the names that jobs and agents use."""
 
+import json
+
 from steppe.model.errors import Invalid, did_you_mean
 
 ALL = "all"
@@ -17,5 +19,5 @@ def capability(spelling: str) -> str:
     name = spelling.lower().removeprefix("cap_")
     if name != ALL and name not in NUMBERS:
         hint = did_you_mean(name[:100], NUMBERS) or ' Use a name such as "net_admin".'
-        raise Invalid(f"{spelling[:100]!a} is not a Linux capability.{hint}")
+        raise Invalid(f"{json.dumps(spelling[:100])} is not a Linux capability.{hint}")
     return name

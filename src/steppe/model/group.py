@@ -23,11 +23,25 @@ class PortRequest(Record, frozen=True):
     static: int = 0  # 0: any free port of the node's dynamic range
     to: int = 0
     host_network: str = ""  # one of the node's named networks; empty for its usual address
+    task: str = ""  # the one whose own `network` block declares it; `label` is then "TASK_LABEL"
+
+    @property
+    def own_label(self) -> str:
+        """As the job file has it."""
+        return self.label.removeprefix(f"{self.task}_") if self.task else self.label
+
+
+class Dns(Record, frozen=True):
+    servers: tuple[str, ...] = ()
+    searches: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
 
 
 class Network(Record, frozen=True):
     mode: str = "host"
     ports: tuple[PortRequest, ...] = ()
+    hostname: str = ""
+    dns: Dns | None = None
 
 
 class VolumeRequest(Record, frozen=True):
@@ -57,6 +71,7 @@ class Group(Record, frozen=True, gc=True, dict=True, weakref=True):
     network: Network | None = None
     disk_mb: int = 300
     sticky: bool = False  # a replacement prefers its predecessor's node, and there inherits its data
+    migrate_disk: bool = False  # as the job asks; data never leaves its node, so this only implies `sticky`
     volumes: tuple[VolumeRequest, ...] = ()
     max_run_duration_ns: int = 0  # 0: no limit
     services: tuple[Service, ...] = ()
@@ -85,6 +100,15 @@ class Group(Record, frozen=True, gc=True, dict=True, weakref=True):
     @property
     def ports(self) -> tuple[PortRequest, ...]:
         return self.network.ports if self.network else ()
+
+    @property
+    def bridged(self) -> bool:
+        return self.network is not None and self.network.mode == "bridge"
+
+    def port(self, label: str, task: str = "") -> PortRequest | None:
+        """The port that a task, or else the group, means by a label. A task's own come first."""
+        named = [port for port in self.ports if label in (port.label, port.own_label)]
+        return min(named, key=lambda port: (port.task != task, port.task != ""), default=None)
 
     @property
     def rolls_out(self) -> bool:

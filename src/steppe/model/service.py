@@ -26,11 +26,16 @@ class Check(Record, frozen=True):
     headers: dict[str, tuple[str, ...]] = {}
     body: str = ""
     tls_skip_verify: bool = False
+    tls_server_name: str = ""
     command: str = ""
     args: tuple[str, ...] = ()
     task: str = ""
     on_update: OnUpdate = "require_healthy"
     restart: CheckRestart | None = None  # the service's own `check_restart` is already merged in
+    initial_status: str = ""  # "passing" lists a Consul service before its first check
+    successes_to_pass: int = 0  # in a row; 0 is the same as 1
+    failures_to_fail: int = 0
+    notes: str = ""
 
 
 class Service(Record, frozen=True):
@@ -56,3 +61,4 @@ class Registration(Record, frozen=True):
     address: str = ""
     port: int = 0
     tags: tuple[str, ...] = ()
+    meta: dict[str, str] = {}

@@ -39,6 +39,57 @@ class LogPolicy(Record, frozen=True):
     disabled: bool = False
 
 
+class ChangeScript(Record, frozen=True):
+    command: str
+    args: tuple[str, ...] = ()
+    timeout_ns: int = 5 * SECOND
+    fail_on_error: bool = False
+
+
+class Wait(Record, frozen=True):
+    """A change is written once all has been quiet for `min_ns`, and at the latest after `max_ns`."""
+
+    min_ns: int = 0
+    max_ns: int = 0  # 0: four times `min_ns`
+
+
+class Template(Record, frozen=True):
+    destination: str
+    data: str = ""
+    source: str = ""  # a file of the task's that holds the text, in place of `data`
+    env: bool = False  # what it renders is also read into the task's environment
+    change_mode: Literal["restart", "signal", "script", "noop"] = "restart"
+    change_signal: str = ""
+    change_script: ChangeScript | None = None
+    once: bool = False
+    splay_ns: int = 5 * SECOND  # the most that the change mode waits, so that copies do not all restart together
+    wait: Wait | None = None
+    perms: str = "0644"
+    uid: int | None = None
+    gid: int | None = None
+    left_delimiter: str = "{{"
+    right_delimiter: str = "}}"
+    error_on_missing_key: bool = False
+
+
+class Artifact(Record, frozen=True):
+    source: str
+    destination: str = "local/"
+    mode: Literal["any", "file", "dir"] = "any"
+    options: dict[str, str] = {}
+    headers: dict[str, str] = {}
+    insecure: bool = False
+    chown: bool = False
+
+
+class VolumeMount(Record, frozen=True):
+    volume: str  # the name of one of its group's
+    destination: str
+    read_only: bool = False
+    propagation: Literal["private", "host-to-task", "bidirectional"] = "private"
+    selinux_label: str = ""
+
+
 DEFAULT_RESOURCES = Resources()
 DEFAULT_RESTART = RestartPolicy()
 DEFAULT_LOGS = LogPolicy()
@@ -63,3 +114,6 @@ class Task(Record, frozen=True):
     lifecycle: Lifecycle | None = None
     logs: LogPolicy = DEFAULT_LOGS
     payload_file: str = ""  # where a dispatched job's payload goes, under the task's local/
+    templates: tuple[Template, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
+    mounts: tuple[VolumeMount, ...] = ()

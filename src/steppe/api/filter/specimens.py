@@ -7,14 +7,24 @@ from steppe.model.allocation import Allocation, DeviceGrant, Health, Port, Resch
 from steppe.model.cluster import Namespace, NodePool
 from steppe.model.deployment import Deployment, Rollout
 from steppe.model.evaluation import Evaluation, Exhausted, HostShared, Shortfall
-from steppe.model.group import Group, Network, PortRequest, Size
+from steppe.model.group import Dns, Group, Network, PortRequest, Size, VolumeRequest
 from steppe.model.instance import ServiceInstance
 from steppe.model.job import Dependency, Gang, Job, JobRecord, JobUi, Link, Parameterized, Periodic, Version, VersionTag
 from steppe.model.node import DeviceGroup, Drain, Driver, Fingerprint, Node, NodeEvent
 from steppe.model.placement import Affinity, Constraint, Spread, SpreadTarget
 from steppe.model.policy import DisconnectPolicy, MigratePolicy, ReschedulePolicy, ScalingPolicy, UpdatePolicy
 from steppe.model.service import Check, CheckRestart, Registration, Service
-from steppe.model.task import DeviceRequest, Lifecycle, Resources, Task
+from steppe.model.task import (
+    Artifact,
+    ChangeScript,
+    DeviceRequest,
+    Lifecycle,
+    Resources,
+    Task,
+    Template,
+    VolumeMount,
+    Wait,
+)
 
 _MAP = {"x": "x"}
 _LIST = ("x",)
@@ -35,6 +45,9 @@ _TASK = Task(
     services=_SERVICES,
     lifecycle=Lifecycle("prestart"),
     payload_file="x",
+    templates=(Template("x", change_script=ChangeScript("x", _LIST), wait=Wait(), uid=1, gid=1),),
+    artifacts=(Artifact("x", options=_MAP, headers=_MAP),),
+    mounts=(VolumeMount("x", "x"),),
 )
 _GROUP = Group(
     "x",
@@ -43,7 +56,10 @@ _GROUP = Group(
     constraints=_CONSTRAINTS,
     affinities=_AFFINITIES,
     spreads=_SPREADS,
-    network=Network(ports=(PortRequest("static", 1, 1), PortRequest("dynamic", 0, 1))),
+    network=Network(
+        ports=(PortRequest("static", 1, 1), PortRequest("dynamic", 0, 1)), hostname="x", dns=Dns(_LIST, _LIST, _LIST)
+    ),
+    volumes=(VolumeRequest("x", "x"),),
     services=_SERVICES,
     shutdown_delay_ns=1,
     max_run_duration_ns=1,

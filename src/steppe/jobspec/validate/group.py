@@ -7,7 +7,7 @@ from steppe.jobspec.validate.placement import check_placement
 from steppe.jobspec.validate.policy import check_policies
 from steppe.jobspec.validate.service import check_services
 from steppe.jobspec.validate.task import check_task
-from steppe.model.group import Group
+from steppe.model.group import Group, Network
 from steppe.model.job import Job
 
 
@@ -20,7 +20,12 @@ def check_group(group: Group, job: Job, report: Report) -> None:
     check_placement(group, job, where, report)
     check_policies(group, job, where, report)
     if group.network:
-        _check_ports(group, where, report)
+        _check_network(group.network, where, report)
+    for volume in group.volumes:
+        if not volume.source:
+            report.problem(where, f"the volume {quoted(volume.name)} has no `source`. Name one of the nodes' volumes.")
+    if group.migrate_disk:
+        report.warn(where, "Steppe keeps a disk with `migrate` on the same node, but does not copy it to another.")
     if group.services:
         check_services(group.services, group, where, report)
 
@@ -43,15 +48,20 @@ def _check_tasks_together(group: Group, where: str, report: Report) -> None:
         report.problem(where, f"its tasks together ask for more than {MAX_AMOUNT:,} MHz or MB. Ask for less.")
 
 
-def _check_ports(group: Group, where: str, report: Report) -> None:
-    for port in group.ports:
-        if not port.label or "=" in port.label or not port.label.isprintable():
+def _check_network(network: Network, where: str, report: Report) -> None:
+    if network.hostname and network.mode != "bridge":
+        report.problem(where, 'a network\'s `hostname` needs `mode = "bridge"`.')
+    for word in (*network.dns.servers, *network.dns.searches, *network.dns.options) if network.dns else ():
+        if " " in word or not word.isprintable():
+            report.problem(where, f"{quoted(word)} in `dns` must be one word. Make each its own item of the list.")
+    for port in network.ports:
+        if not port.own_label or "=" in port.label or not port.label.isprintable():
             report.problem(
                 where,
                 f"the port label {quoted(port.label)} cannot be part of a variable's name. "
                 'Use letters, digits and underscores, as in `port "http" {}`.',
             )
-    for label in repeated([port.label for port in group.ports]):
+    for label in repeated([port.label for port in network.ports]):
         report.problem(where, f"more than one port is labelled {quoted(label)}. Give each its own label.")
-    for number in repeated([str(port.static) for port in group.ports if port.static]):
+    for number in repeated([str(port.static) for port in network.ports if port.static]):
         report.problem(where, f"static port {number} is asked for more than once. Keep one of its `port` blocks.")

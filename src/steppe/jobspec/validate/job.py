@@ -3,6 +3,7 @@
 from steppe.jobspec.cron import parse_cron, time_zone
 from steppe.jobspec.errors import Report, quoted
 from steppe.jobspec.validate.batch import check_batch_settings
+from steppe.jobspec.validate.consul import check_consul
 from steppe.jobspec.validate.group import check_group
 from steppe.jobspec.validate.names import repeated
 from steppe.jobspec.validate.placement import check_placement
@@ -37,6 +38,7 @@ def check_job(job: Job, report: Report) -> None:
         _check_groups_together(job, report)
     for group in job.groups:
         check_group(group, job, report)
+    check_consul(job, report)
 
 
 def _check_groups_together(job: Job, report: Report) -> None:

@@ -52,18 +52,26 @@ def _check_check(check: Check, service: Service, group: Group, where: str, repor
             report.problem(where, f"{quoted(check.method)} is not an HTTP method. Use one of {', '.join(_METHODS)}.")
     if check.restart and check.restart.limit and check.on_update == "ignore":
         report.problem(where, '`on_update = "ignore"` contradicts `check_restart`. Keep one.')
-    if check.type != "script" and (
-        check.on_update == "ignore_warnings" or (check.restart and check.restart.ignore_warnings)
+    if (
+        check.type != "script"
+        and service.provider != "consul"
+        and (check.on_update == "ignore_warnings" or (check.restart and check.restart.ignore_warnings))
     ):
         report.problem(where, "only a script check can give a warning. Remove `ignore_warnings`.")
 
 
+def check_port_label(label: str, group: Group, where: str, report: Report) -> None:
+    if group.port(label) is None and not _REFERENCE.search(label):
+        labels = [port.own_label for port in group.ports]
+        hint = did_you_mean(label[:100], labels) or f" Add `port {quoted(label)} {{}}` to the group's `network` block."
+        report.problem(where, f"it uses port {quoted(label)}, which its group does not declare.{hint}")
+
+
 def _check_references(owner: Service | Check, group: Group, where: str, report: Report) -> None:
-    port, labels = owner.port, [port.label for port in group.ports]
-    is_number = re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65536
-    if port and port not in labels and not is_number and not _REFERENCE.search(port):
-        hint = did_you_mean(port[:100], labels) or f" Add `port {quoted(port)} {{}}` to the group's `network` block."
-        report.problem(where, f"it uses port {quoted(port)}, which its group does not declare.{hint}")
+    if owner.port and not (re.fullmatch("[0-9]{1,5}", owner.port) and 0 < int(owner.port) < 65536):
+        check_port_label(owner.port, group, where, report)
+    if owner.address_mode == "alloc" and not group.bridged:
+        report.problem(where, 'the address mode "alloc" needs `mode = "bridge"` in the group\'s `network` block.')
     tasks = [task.name for task in group.tasks]
     if owner.task and owner.task not in tasks:
         hint = did_you_mean(owner.task[:100], tasks) or " Set `task` to one of the group's tasks."

@@ -4,22 +4,15 @@ import posixpath
 
 from steppe.hcl.duration import format_duration
 from steppe.jobspec.errors import Report, inside, quoted
-from steppe.jobspec.unsupported import refusals
+from steppe.jobspec.validate.files import check_files
 from steppe.jobspec.validate.names import check_folder_name
 from steppe.jobspec.validate.placement import check_placement
 from steppe.jobspec.validate.policy import check_restart
-from steppe.jobspec.validate.service import check_services
-from steppe.model.errors import did_you_mean
+from steppe.jobspec.validate.service import check_port_label, check_services
+from steppe.jobspec.validate.signals import check_signal
 from steppe.model.group import Group
 from steppe.model.job import Job
 from steppe.model.task import Task
-
-# Spelt out, because the server's own system need not be the nodes'.
-_SIGNAL_NAMES = (
-    "ABRT ALRM BUS CHLD CONT FPE HUP ILL INT IO IOT KILL PIPE PROF QUIT SEGV STOP SYS TERM TRAP TSTP TTIN TTOU URG "
-    "USR1 USR2 VTALRM WINCH XCPU XFSZ"
-)
-_SIGNALS = [f"SIG{name}" for name in _SIGNAL_NAMES.split()]
 
 
 def check_task(task: Task, group: Group, job: Job, where: str, report: Report) -> None:
@@ -27,7 +20,7 @@ def check_task(task: Task, group: Group, job: Job, where: str, report: Report) -
     if task.name == "alloc":
         report.problem(where, '"alloc" is the folder that a group\'s tasks share. Give the task another name.')
     if not task.driver:
-        report.problem(where, 'it has no driver. Set `driver = "raw_exec"`.')
+        report.problem(where, 'it has no driver. Set `driver` to "docker", "exec" or "raw_exec".')
     if task.lifecycle and not task.lifecycle.hook:
         report.problem(where, '`lifecycle` has no `hook`. Set it to "prestart", "poststart" or "poststop".')
     for name, value in task.env.items():
@@ -35,9 +28,12 @@ def check_task(task: Task, group: Group, job: Job, where: str, report: Report) -
             report.problem(
                 where, f'the variable {quoted(name)} in `env` needs a name without "=", and no null character.'
             )
-    if task.meta:
-        for complaint in refusals("meta", task.meta):
-            report.problem(where, complaint)
+    if task.templates or task.artifacts or task.mounts:
+        check_files(task, group, where, report)
+    if task.driver == "docker":
+        _check_container(task, group, where, report)
+    if 0 < task.resources.memory_max_mb < task.resources.memory_mb:
+        report.problem(where, "`memory_max` is less than `memory`. Raise it, or remove it.")
     if task.payload_file:
         _check_payload_file(task.payload_file, where, report)
     if (logs_mb := task.logs.max_files * task.logs.max_file_mb) >= group.disk_mb and not task.logs.disabled:
@@ -63,10 +59,19 @@ def check_task(task: Task, group: Group, job: Job, where: str, report: Report) -
         check_services(task.services, group, where, report)
 
 
+def _check_container(task: Task, group: Group, where: str, report: Report) -> None:
+    mapped = [label for block in task.config.get("port_map", ()) for label in block]
+    for label in (*task.config.get("ports", ()), *mapped):
+        check_port_label(label, group, where, report)
+    if group.bridged:
+        for option in ("network_mode", "hostname", "mac_address", "ipv4_address", "ipv6_address", "network_aliases"):
+            if task.config.get(option):
+                effect = "takes it out of" if option == "network_mode" else "has no effect in"
+                report.warn(where, f"`{option}` in `config` {effect} the group's bridge network.")
+
+
 def _check_stopping(task: Task, group: Group, where: str, report: Report) -> None:
-    if task.kill_signal and task.kill_signal not in _SIGNALS:
-        hint = did_you_mean(task.kill_signal[:100], _SIGNALS) or ' Use a name such as "SIGTERM".'
-        report.problem(where, f"`kill_signal` is {quoted(task.kill_signal)}, which is not a signal.{hint}")
+    check_signal("kill_signal", task.kill_signal, where, report)
     if group.update and group.rolls_out and 0 < group.update.progress_deadline_ns < task.kill_timeout_ns:
         report.problem(
             where,
