@@ -34,8 +34,8 @@ def placement_failures(groups: Json | None) -> list[str]:
 
 
 def _placement_reasons(metrics: Json) -> list[str]:
-    reasons = []
-    if not metrics.get("NodesEvaluated"):
+    reasons = [f"It waits, since {barrier}." for barrier in metrics.get("QuotaExhausted") or []]
+    if not reasons and not metrics.get("NodesEvaluated"):
         pool = f'node pool "{metrics.get("NodePool") or "default"}"'
         if metrics.get("NodesInPool"):
             reasons.append(f"No ready, eligible node of {pool} is in the job's datacenters.")
@@ -46,7 +46,6 @@ def _placement_reasons(metrics: Json) -> list[str]:
     for dimension, count in _largest_first(metrics.get("DimensionExhausted")):
         short = f"without enough free {dimension}" if dimension in ("cpu", "memory", "disk") else f"full: {dimension}"
         reasons.append(f"{counted(count, 'node')} {short}")
-    reasons += [f"A limit is reached: {limit}" for limit in metrics.get("QuotaExhausted") or []]
     return reasons
 
 

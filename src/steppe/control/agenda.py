@@ -5,8 +5,9 @@ from collections.abc import Hashable
 from itertools import count
 from typing import Generic, TypeVar
 
+from steppe.model.base import NEVER
+
 K = TypeVar("K", bound=Hashable)
-NEVER = 1 << 63
 
 
 class Agenda(Generic[K]):

@@ -41,6 +41,10 @@ def check_plan(state: State, plan: Plan) -> None:
                 load.add_allocation(each, -1)
     for placement in plan.placements:
         _check_placement(state, plan, placement, loads)
+    if plan.placements and (job := state.job(plan.key)) and job.gang:
+        placed, size = sum(len(each.slots) for each in plan.placements), sum(group.count for group in job.groups)
+        if placed != size:
+            raise PlanRefused(f"it places {placed} of a gang's {size} members")
 
 
 def _check_placement(state: State, plan: Plan, placement: Placement, loads: dict[str, Load]) -> None:

@@ -41,6 +41,7 @@ class Draft:
             job.namespace,
             job.type,
             priority or job.priority,
+            arrival=job.modify_index if trigger == "preemption" else 0,  # a victim gets back its place in its queue
             node_id=node_id,
             deployment_id=deployment_id,
         )

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from steppe.control.agenda import NEVER
 from steppe.control.draft import Draft
 from steppe.control.operations.job import admit
 from steppe.jobspec.changes import same_spec
@@ -14,8 +13,8 @@ from steppe.model.allocation import Allocation
 from steppe.model.evaluation import Shortfall
 from steppe.model.ids import ID_BYTES
 from steppe.model.job import Job
-from steppe.scheduler.nodedb.database import NodeDatabase
-from steppe.scheduler.place.attempt import attempt
+from steppe.scheduler.order.placer import Placer, Turn
+from steppe.scheduler.place.result import Attempt
 from steppe.scheduler.reconcile.job import reconcile
 from steppe.scheduler.reconcile.outcome import Outcome
 
@@ -39,7 +38,7 @@ class Forecast(msgspec.Struct, frozen=True):
     evicted: Sequence[Allocation]
 
 
-def forecast(draft: Draft, nodes: NodeDatabase, job: Job) -> Forecast:
+def forecast(draft: Draft, placer: Placer, job: Job) -> Forecast:
     state = draft.state
     current = state.job(job.key)
     job = admit(state, job)
@@ -48,9 +47,10 @@ def forecast(draft: Draft, nodes: NodeDatabase, job: Job) -> Forecast:
     else:
         version, born = (current.version + 1, current.create_index) if current else (0, state.index + 1)
         job = replace(job, version=version, create_index=born, modify_index=state.index + 1)
-    outcome = reconcile(state, job.key, job, nodes, priority=job.priority, now_ns=draft.now_ns, rng=draft.rng)
-    tried = attempt(nodes, outcome.wants, [each for each, _ in outcome.stops], limit=NEVER, rng=draft.rng)
-
+    outcome = reconcile(state, job.key, job, placer.nodes, priority=job.priority, now_ns=draft.now_ns, rng=draft.rng)
+    tried = (
+        placer.attempt(job, outcome, Turn(job.key), now_ns=draft.now_ns, rng=draft.rng) if outcome.wants else Attempt()
+    )
     groups = {group.name: GroupForecast() for group in job.groups}
     _count(groups, outcome, [each for each in state.allocations_of(job.key) if each.live])
     for placement in tried.placements:
@@ -75,10 +75,10 @@ def _count(groups: dict[str, GroupForecast], outcome: Outcome, live: Sequence[Al
         counts = groups[want.group.name]
         if want.canary:
             counts.canary += want.count
-        elif want.supersedes:
+        elif want.supersedes or outcome.replaces:
             counts.destructive += want.count
             untouched[want.group.name] -= want.count
         else:
             counts.place += want.count - sum(1 for seat in want.seats if seat.previous and seat.previous.live)
     for name, counts in groups.items():
-        counts.ignore = untouched[name]
+        counts.ignore = max(0, untouched[name])

@@ -14,16 +14,16 @@ from typing import Protocol, TypeVar
 import msgspec
 
 from steppe.control import settling
-from steppe.control.agenda import NEVER
 from steppe.control.applier import PlanRefused, check_plan
 from steppe.control.broker import DELIVERY_LIMIT, JOB_TYPES, Broker
 from steppe.control.draft import Draft
+from steppe.model.base import NEVER
 from steppe.model.evaluation import Evaluation
 from steppe.model.ids import pack_ids
 from steppe.model.job import Job, JobKey, JobType
-from steppe.scheduler.nodedb.database import NodeDatabase
-from steppe.scheduler.place.attempt import Attempt, attempt
-from steppe.scheduler.place.waiting import WaitingRoom, turn_of
+from steppe.scheduler.order.lines import turn_of
+from steppe.scheduler.order.placer import Placer, Turn
+from steppe.scheduler.place.result import Attempt
 from steppe.scheduler.plan import build_plan
 from steppe.scheduler.reconcile.job import reconcile
 from steppe.scheduler.reconcile.outcome import Outcome
@@ -34,7 +34,7 @@ from steppe.state.state import State
 log = logging.getLogger(__name__)
 
 # What each scheduler may do in one round, before the server turns to requests and heartbeats again.
-EVALUATIONS_PER_ROUND = 32
+EVALUATIONS_PER_ROUND = 500
 ALLOCATIONS_PER_ROUND = 4000
 COST_OF_A_TURN = 40  # in allocations
 
@@ -81,8 +81,7 @@ class Scheduling:
 
     def rebuild(self) -> None:
         """Trust nothing that was derived from the state. Every waiting job is reconciled again when its turn comes."""
-        self.nodes = NodeDatabase(self._state)
-        self._waiting = WaitingRoom(self.nodes.table)
+        self.placer = Placer(self._state)
         for evaluation in self.broker.open.values():
             if evaluation.status == "blocked" and evaluation.job_key not in self._demands:
                 self._demands[evaluation.job_key] = _Demand(evaluation.id)
@@ -91,9 +90,7 @@ class Scheduling:
             self._line_up(key, demand)
 
     def follow(self, effects: Effects) -> None:
-        if effects.node_scopes:
-            self.nodes.follow(effects)
-            self._wake(effects)
+        self.placer.follow(effects)
         for before, after in effects.evaluations:
             if after:
                 self.broker.put(after, effects.time_ns)
@@ -112,29 +109,32 @@ class Scheduling:
         """When there will be work for `step`: 0 if there is now."""
         if self._state.settings.broker_paused or not self.schedulers:
             return NEVER
-        return 0 if self._waiting.has_work or self.broker.peek(self.job_types) else self.broker.next_due_ns
+        return 0 if self.broker.peek(self.job_types) else min(self.placer.next_ns, self.broker.next_due_ns)
 
     def step(self, now_ns: int) -> None:
         self.broker.advance(now_ns)
+        budget = self.schedulers * ALLOCATIONS_PER_ROUND
         for _ in range(self.schedulers * EVALUATIONS_PER_ROUND):
             key = self.broker.peek(self.job_types)
-            if key is None:
+            if key is None or budget <= 0:
                 break
-            self._start(key, now_ns)
-        budget = self.schedulers * ALLOCATIONS_PER_ROUND
-        while budget > 0 and (key := self._waiting.take_next()):
-            budget -= COST_OF_A_TURN + self._serve(key, now_ns)
+            budget -= self._start(key, now_ns)
+        if self.broker.peek(self.job_types):
+            return  # the order is fair only once all that is wanted is known
+        while budget > 0 and (turn := self.placer.next_turn(now_ns)):
+            budget -= COST_OF_A_TURN + self._serve(turn, now_ns)
 
-    def rehearse(self, work: Callable[[NodeDatabase], T]) -> T:
-        """Try something out on the node database, under the same limit on its cost as a job's turn."""
+    def rehearse(self, work: Callable[[Placer], T]) -> T:
+        """Try something out on the placer, under the same limit on its cost as a job's turn."""
         try:
             with self._guard():
-                return work(self.nodes)
+                return work(self.placer)
         except TooCostly:
             self.rebuild()  # it was cut off at an arbitrary point
             raise
 
-    def _start(self, key: JobKey, now_ns: int) -> None:
+    def _start(self, key: JobKey, now_ns: int) -> int:
+        """Take the job's evaluation from the broker, and return what that cost beyond the usual."""
         delivery = self.broker.take(key)
         evaluation = delivery.evaluation
         resubmitted = any(each.trigger == "job-register" for each in (evaluation, *delivery.surplus))
@@ -147,64 +147,69 @@ class Scheduling:
         demand = self._demands[key] = _Demand(evaluation.id, resubmitted)
         job = self._state.job(key)
         if job is None or job.stop:
-            self._waiting.withdraw(key)
-            self._serve(key, now_ns)  # it wants no room, so it need not wait for a turn
-        else:
-            self._line_up(key, demand)
+            self._serve(Turn(key), now_ns)  # it wants no room, so it need not wait for a turn
+            return COST_OF_A_TURN
+        self._line_up(key, demand)
+        return 0
 
     def _line_up(self, key: JobKey, demand: _Demand) -> None:
         evaluation = self._state.evaluations.get(demand.eval_id)
         if evaluation and evaluation.job_type in self.job_types:
-            self._waiting.add(key, turn_of(settling.in_line(self._state, evaluation, demand.resubmitted)))
+            self.placer.add(key, turn_of(settling.in_line(self._state, evaluation, demand.resubmitted)))
+        else:
+            self.placer.withdraw(key)
 
-    def _serve(self, key: JobKey, now_ns: int) -> int:
+    def _serve(self, turn: Turn, now_ns: int) -> int:
         """Give the job its turn, and return how many allocations it placed."""
-        state, demand = self._state, self._demands[key]
+        state, key, demand = self._state, turn.job, self._demands[turn.job]
         evaluation = settling.in_line(state, state.evaluations[demand.eval_id], demand.resubmitted)
         if evaluation.status == "blocked" and self.broker.has_ready(key):
             self._start(key, now_ns)
             return 0
         draft = self._writer.draft(now_ns)
+        record = state.jobs.get(key)
+        unmet = record.unmet if record else None
         try:
             with self._guard():
-                outcome, tried = self._work_out(draft, demand, evaluation)
+                outcome, tried = self._work_out(draft, demand, evaluation, turn, may_run=unmet is None)
         except Exception as error:
             self._recover(key, evaluation, error, now_ns)
             return 0
 
-        blocked_id = "" if tried.cut_short else settling.settle(draft, evaluation, tried, outcome.deployment_id)
+        blocked_id = ""
+        if unmet:
+            settling.abandon(draft, evaluation, unmet)
+        elif not tried.cut_short:
+            blocked_id = settling.settle(draft, evaluation, tried, outcome.deployment_id)
         for victim in tried.evicted:
             draft.see_to(victim.job, "preemption")
         del self._demands[key]
         self._writer.commit(draft, "scheduler")
         self.counters["allocations_placed"] += tried.placed
         if tried.left:
-            rest = Outcome(wants=tried.left, deployment_id=outcome.deployment_id)
+            rest = Outcome(wants=tried.left, replaces=outcome.replaces, deployment_id=outcome.deployment_id)
             as_of = state.job_scope(key).modify_index
             self._demands[key] = _Demand(blocked_id or evaluation.id, demand.resubmitted, rest, state.job(key), as_of)
-            if tried.cut_short:
-                self._waiting.add(key, turn_of(evaluation))
-            else:
-                self._waiting.park(key, turn_of(state.evaluations[blocked_id]), tried.misses)
+        self.placer.settle(key, turn_of(state.evaluations[blocked_id] if blocked_id else evaluation), tried)
         return tried.placed
 
-    def _work_out(self, draft: Draft, demand: _Demand, evaluation: Evaluation) -> tuple[Outcome, Attempt]:
+    def _work_out(
+        self, draft: Draft, demand: _Demand, evaluation: Evaluation, turn: Turn, *, may_run: bool
+    ) -> tuple[Outcome, Attempt]:
         """Add the job's plan to the draft. This changes no state, so a failure here harms nothing else."""
         state, key = self._state, evaluation.job_key
-        job, outcome = state.job(key), demand.outcome
-        if outcome is None or not self._still_holds(key, demand, outcome):
+        job, outcome = state.job(key) if may_run else None, demand.outcome
+        if outcome is None or job is None or not self._still_holds(key, demand, outcome):
             outcome = reconcile(
-                state, key, job, self.nodes, priority=evaluation.priority, now_ns=draft.now_ns, rng=draft.rng
+                state, key, job, self.placer.nodes, priority=evaluation.priority, now_ns=draft.now_ns, rng=draft.rng
             )
             if evaluation.status == "blocked" and not outcome.unknown:
                 outcome.revisits.clear()  # a follow-up that is missing was deleted, and must stay so
         tried = Attempt()
-        if outcome.wants:
-            limit = NEVER if job and job.all_at_once else ALLOCATIONS_PER_ROUND
-            stopping = [allocation for allocation, _ in outcome.stops]
-            tried = attempt(
-                self.nodes, outcome.wants, stopping, limit=limit, rng=draft.rng, known_miss=self._waiting.known_miss
-            )
+        if job and outcome.wants:
+            if not job.all_at_once and turn.allocations > ALLOCATIONS_PER_ROUND:
+                turn = Turn(key, ALLOCATIONS_PER_ROUND, turn.claim)
+            tried = self.placer.attempt(job, outcome, turn, now_ns=draft.now_ns, rng=draft.rng)
         plan, delayed = build_plan(evaluation, outcome, tried, draft.rng)
         draft.changes += outcome.deployment_changes
         if plan:
@@ -253,22 +258,7 @@ class Scheduling:
             demand.outcome = None
         elif demand:
             del self._demands[key]
-            self._waiting.withdraw(key)
+            self.placer.withdraw(key)
         if key not in self._demands and (blocked := self._state.blocked_evaluation(key)):
             self._demands[key] = _Demand(blocked.id)
             self._line_up(key, self._demands[key])
-
-    def _wake(self, effects: Effects) -> None:
-        if not self._demands:
-            return
-        for _, node in effects.nodes:
-            if node:
-                self._waiting.room_freed(node.id)
-        preempting = any(self._state.settings.preempting)
-        for before, after in effects.allocations:
-            if before is None or before.ended:
-                continue
-            if after is None or after.ended:
-                self._waiting.room_freed(before.node_id)
-            elif preempting and (after.live != before.live or after.job.priority < before.job.priority):
-                self._waiting.room_freed(before.node_id)  # for work that may preempt, this is as good as room

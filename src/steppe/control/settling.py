@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from steppe.control.draft import Draft
 from steppe.model.base import HOUR, MINUTE
-from steppe.model.evaluation import Evaluation
+from steppe.model.evaluation import AwaitsJob, Evaluation, Shortfall
 from steppe.model.ids import new_id, pack_ids
-from steppe.scheduler.place.attempt import Attempt
+from steppe.model.job import Unmet
+from steppe.scheduler.place.result import Attempt
 from steppe.state.changes import CancelEvaluations, CreateEvaluation, ReorderEvaluation, SettleEvaluation
 from steppe.state.state import State
 
@@ -35,7 +36,7 @@ def settle(draft: Draft, evaluation: Evaluation, attempt: Attempt, deployment_id
         if not attempt.left:
             draft.add(SettleEvaluation(evaluation.id, deployment_id=deployment_id))
             return ""
-        if draft.changes:
+        if draft.changes or _gist(shortfalls) != _gist(evaluation.shortfalls):
             draft.add(SettleEvaluation(evaluation.id, "blocked", BLOCKED_DESCRIPTION, shortfalls))
         return evaluation.id
 
@@ -69,6 +70,20 @@ def settle(draft: Draft, evaluation: Evaluation, attempt: Attempt, deployment_id
         SettleEvaluation(evaluation.id, shortfalls=shortfalls, blocked_id=blocked_id, deployment_id=deployment_id)
     )
     return blocked_id
+
+
+def _gist(shortfalls: tuple[Shortfall, ...]) -> list[object]:
+    """What is worth an entry when it changes. The nodes' reasons shift all the time, and `why` has them fresh."""
+    return [
+        (each.group, each.missing, each.barrier if isinstance(each.barrier, AwaitsJob) else None) for each in shortfalls
+    ]
+
+
+def abandon(draft: Draft, evaluation: Evaluation, unmet: Unmet) -> None:
+    """A job that it comes after has ended otherwise than it asked."""
+    blocked = draft.state.blocked_evaluation(evaluation.job_key)
+    for eval_id in dict.fromkeys([evaluation.id, (blocked or evaluation).id]):
+        draft.add(SettleEvaluation(eval_id, "failed", str(unmet)))
 
 
 def give_up(draft: Draft, evaluation: Evaluation, cause: str) -> None:

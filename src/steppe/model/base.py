@@ -6,6 +6,7 @@ MILLISECOND = 1_000_000
 SECOND = 1_000 * MILLISECOND
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
+NEVER = (1 << 63) - 1  # later than any time, and more than any count
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from steppe.model.base import Record
-from steppe.model.job import JobKey, JobType
+from steppe.model.job import Condition, JobKey, JobType
 from steppe.model.placement import Constraint
 
 EvalStatus = Literal["pending", "blocked", "complete", "failed", "canceled"]
@@ -26,7 +26,7 @@ Trigger = Literal[
 
 
 class Reason(Record, frozen=True, tag=True):
-    """Why a node was ruled out. The class names are stored."""
+    """Why a node was ruled out, or why none was looked at. The class names are stored."""
 
 
 class FailedConstraint(Reason, frozen=True):
@@ -38,6 +38,15 @@ class MissingDriver(Reason, frozen=True):
 
 
 class MissingDevice(Reason, frozen=True):
+    name: str
+
+
+class MissingVolume(Reason, frozen=True):
+    source: str
+    writable: bool = False
+
+
+class MissingNetwork(Reason, frozen=True):
     name: str
 
 
@@ -61,9 +70,45 @@ class PortTaken(Reason, frozen=True):
     port: int
 
 
-Unsuitable = FailedConstraint | MissingDriver | MissingDevice | HostShared | PropertyFull
-Full = Exhausted | PortTaken
+class Held(Reason, frozen=True):
+    """The node's free room is held for a job that is ahead."""
+
+    job: str
+
+
+Unsuitable = (
+    FailedConstraint | MissingDriver | MissingDevice | MissingVolume | MissingNetwork | HostShared | PropertyFull
+)
+Full = Exhausted | PortTaken | Held
 Rejection = Unsuitable | Full
+
+
+class AwaitsJob(Reason, frozen=True):
+    job: str
+    status: Condition
+
+
+class Concurrency(Reason, frozen=True):
+    job: str  # whose `max_concurrent` it is: the job's own, or its parent's
+    limit: int
+
+
+class QueuePaused(Reason, frozen=True):
+    queue: str
+
+
+class QueueFull(Reason, frozen=True):
+    queue: str
+    resource: str
+
+
+class GangApart(Reason, frozen=True):
+    members: int
+    fitting: int
+    same: str = ""
+
+
+Barrier = AwaitsJob | Concurrency | QueuePaused | QueueFull | GangApart  # what stands in the way, besides the nodes
 
 
 class Shortfall(Record, frozen=True):
@@ -74,6 +119,7 @@ class Shortfall(Record, frozen=True):
     nodes_in_pool: int = 0  # that accept work
     nodes_by_datacenter: dict[str, int] = {}  # of those, the ones in the job's datacenters
     rejections: tuple[tuple[Rejection, int], ...] = ()
+    barrier: Barrier | None = None
 
 
 class Evaluation(Record, frozen=True):

@@ -9,6 +9,8 @@ from steppe.model.policy import UpdatePolicy
 
 JobType = Literal["service", "batch", "system", "sysbatch"]
 JobStatus = Literal["pending", "running", "dead"]
+Condition = Literal["success", "failure", "any"]
+Ending = Literal["succeeded", "failed", "stopped", "purged"]
 JobKey = tuple[str, str]  # namespace and id
 
 MIN_PRIORITY, MAX_PRIORITY = 1, 100
@@ -45,7 +47,20 @@ class Gang(Record, frozen=True):
 
 class Dependency(Record, frozen=True):
     job: str  # in the same namespace
-    status: Literal["success", "failure", "any"] = "success"
+    status: Condition = "success"
+
+    def is_met_by(self, ending: Ending) -> bool:
+        return self.status == "any" or (self.status == "success") == (ending == "succeeded")
+
+
+class Unmet(Record, frozen=True):
+    dependency: Dependency
+    ending: Ending
+
+    def __str__(self) -> str:
+        awaited = f'the {self.dependency.status} of "{self.dependency.job}"'
+        ended = f"was {self.ending}" if self.ending in ("stopped", "purged") else self.ending
+        return f"Its dependency can no longer be met: it runs after {awaited}, which {ended}."
 
 
 class Job(Record, frozen=True):
@@ -160,8 +175,8 @@ class JobRecord(Record, frozen=True):
     versions: tuple[Version, ...]  # newest first
     status: JobStatus = "pending"
     withdrawn: bool = False  # an operator deleted its evaluation, so it wants nothing until it is evaluated again
-    released: bool = False  # the jobs that it comes after have ended as it asked, so it no longer depends on them
-    unmet: str = ""  # why one of them never can, which ends this version
+    met: tuple[str, ...] = ()  # those of the jobs that it comes after that have ended as it asked
+    unmet: Unmet | None = None  # one that has ended otherwise, so that this version never runs
     scaling_events: tuple[ScalingEvent, ...] = ()  # newest first
     last_launch_ns: int = 0  # of a periodic job: the latest time that was launched or skipped
     modify_index: int = 0
@@ -170,6 +185,10 @@ class JobRecord(Record, frozen=True):
     @property
     def job(self) -> Job:
         return self.versions[0].job
+
+    @property
+    def awaited(self) -> list[Dependency]:
+        return [each for each in self.job.after if each.job not in self.met]
 
     def version(self, number: int) -> Version | None:
         return next((each for each in self.versions if each.job.version == number), None)

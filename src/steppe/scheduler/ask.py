@@ -1,5 +1,7 @@
 """The scheduling key: everything that decides whether an allocation fits a node, and nothing of whose it is."""
 
+from msgspec.structs import astuple
+
 from steppe.model.base import Record
 from steppe.model.cluster import SchedulerSettings
 from steppe.model.group import Group, PortRequest, Size
@@ -7,6 +9,7 @@ from steppe.model.job import Job, JobType
 from steppe.model.placement import Constraint
 from steppe.model.task import DeviceRequest
 
+HAS_BRIDGE = Constraint("${attr.network.bridge}", "=", "true")
 DISTINCT = ("distinct_hosts", "distinct_property")  # these read the job's other allocations, so no key covers them
 
 
@@ -18,6 +21,8 @@ class Site(Record, frozen=True, cache_hash=True):
     constraints: tuple[Constraint, ...]
     drivers: tuple[str, ...]
     devices: tuple[DeviceRequest, ...]
+    volumes: tuple[tuple[str, bool], ...] = ()  # each with whether it must be writable
+    networks: tuple[str, ...] = ()
 
 
 class Ask(Record, frozen=True, cache_hash=True):
@@ -27,6 +32,7 @@ class Ask(Record, frozen=True, cache_hash=True):
     dynamic_ports: int = 0
     priority: int = 50
     job_type: JobType = "batch"
+    run_ns: int = 0  # its run limit, which decides whether it may use held room
 
     def may_preempt(self, settings: SchedulerSettings) -> bool:
         match self.job_type:
@@ -40,8 +46,44 @@ class Ask(Record, frozen=True, cache_hash=True):
                 return settings.preempt_sysbatch
 
 
-def site_of(job: Job, group: Group) -> Site:
+class Part(Record, frozen=True):
+    ask: Ask
+    count: int = 1
+    distinct: tuple[tuple[Constraint, bool], ...] = ()
+
+    @property
+    def one_per_node(self) -> bool:
+        return any(rule.operator == "distinct_hosts" for rule, _ in self.distinct)
+
+
+class Bundle(Record, frozen=True):
+    """The least that can be placed at once: one allocation, or a whole gang."""
+
+    parts: tuple[Part, ...]
+    is_gang: bool = False
+    same: str = ""
+
+    @property
+    def size(self) -> Size:
+        if not self.is_gang:
+            return self.parts[0].ask.size
+        amounts = ([each * part.count for each in astuple(part.ask.size)] for part in self.parts)
+        return Size(*map(sum, zip(*amounts, strict=True)))
+
+
+def single(ask: Ask) -> Bundle:
+    return Bundle((Part(ask),))
+
+
+def site_of(job: Job, group: Group, slot: int = 0) -> Site:
     constraints = job.constraints + group.constraints
+    volumes: tuple[tuple[str, bool], ...] = ()
+    networks: tuple[str, ...] = ()
+    if group.volumes:
+        volumes = tuple((f"{v.source}[{slot}]" if v.per_alloc else v.source, not v.read_only) for v in group.volumes)
+    if group.network:
+        networks = tuple(dict.fromkeys(port.host_network for port in group.ports if port.host_network))
+        constraints += (HAS_BRIDGE,) if group.network.mode == "bridge" else ()
     drivers: dict[str, None] = {}
     devices: tuple[DeviceRequest, ...] = ()
     for task in group.tasks:
@@ -50,13 +92,14 @@ def site_of(job: Job, group: Group) -> Site:
         drivers[task.driver] = None
     if constraints:
         constraints = tuple(dict.fromkeys(each for each in constraints if each.operator not in DISTINCT))
-    return Site(job.node_pool, job.datacenters, constraints, tuple(drivers), devices)
+    return Site(job.node_pool, job.datacenters, constraints, tuple(drivers), devices, volumes, networks)
 
 
-def ask_of(job: Job, group: Group) -> Ask:
+def ask_of(job: Job, group: Group, slot: int = 0) -> Ask:
     ports = group.ports
     static = tuple(port for port in ports if port.static) if ports else ()
-    return Ask(site_of(job, group), group.size, static, len(ports) - len(static), job.priority, job.type)
+    site = site_of(job, group, slot)
+    return Ask(site, group.size, static, len(ports) - len(static), job.priority, job.type, group.max_run_duration_ns)
 
 
 def distinct_rules(job: Job, group: Group) -> list[tuple[Constraint, bool]]:

@@ -8,7 +8,7 @@ from steppe.model.allocation import Allocation, StopCause
 from steppe.model.base import SECOND
 from steppe.model.evaluation import Evaluation
 from steppe.model.ids import new_id, pack_ids
-from steppe.scheduler.place.attempt import Attempt
+from steppe.scheduler.place.result import Attempt
 from steppe.scheduler.reconcile.outcome import Outcome, Revisit
 from steppe.state.changes import FollowUp, Plan, Stop, Upgrade
 

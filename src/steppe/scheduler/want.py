@@ -1,6 +1,8 @@
 """What the reconciler asks of the placer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation, Reschedule
 from steppe.model.base import Record
@@ -32,3 +34,16 @@ class Want(Record, frozen=True):
     @property
     def count(self) -> int:
         return len(self.seats) + len(self.slots)
+
+    @property
+    def first_slot(self) -> int:
+        return self.seats[0].slot if self.seats else self.slots[0] if self.slots else 0
+
+    @property
+    def is_by_slot(self) -> bool:
+        """Whether its allocations need different nodes according to their slots."""
+        return not self.job.runs_on_every_node and any(volume.per_alloc for volume in self.group.volumes)
+
+    def one_by_one(self) -> "Iterator[Want]":
+        yield from (replace(self, seats=[seat], slots=()) for seat in self.seats)
+        yield from (replace(self, seats=(), slots=[slot]) for slot in self.slots)

@@ -53,13 +53,6 @@ class PassLaunchTime(Fact, frozen=True):
     time_ns: int
 
 
-class SettleDependencies(Fact, frozen=True):
-    """The jobs that this one comes after have ended as it asked or, with `unmet`, never can."""
-
-    key: JobKey
-    unmet: str = ""
-
-
 class PurgeJob(Fact, frozen=True):
     key: JobKey
 
@@ -314,7 +307,6 @@ Change = (
     | ReviseJob
     | LaunchChild
     | PassLaunchTime
-    | SettleDependencies
     | PurgeJob
     | TagVersion
     | MarkStable

@@ -20,6 +20,7 @@ Revision = tuple[T | None, T | None]  # before and after; None where it did not 
 class Effects(msgspec.Struct, gc=False):
     index: int = 0
     time_ns: int = 0
+    actor: str = ""
     jobs: list[Revision[JobRecord]] = []
     allocations: list[Revision[Allocation]] = []
     evaluations: list[Revision[Evaluation]] = []
@@ -33,4 +34,5 @@ class Effects(msgspec.Struct, gc=False):
 
     job_scopes: dict[JobKey, None] = {}  # jobs of which anything changed, their allocations and children included
     node_scopes: dict[str, None] = {}  # nodes that changed, or whose allocations did
+    queue_scopes: dict[str, None] = {}  # queues whose use changed
     tables: set[str] = set()

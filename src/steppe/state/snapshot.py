@@ -137,6 +137,7 @@ def _restore(parts: Iterator[bytes]) -> State:
 
     groups: list[Group] = []
     versions: list[Job] = []
+    roster = None
     intern = sys.intern  # decoding gives each object its own copy of strings that many shared
     for _ in range(header.parts):
         part = _decode_part(next(parts))
@@ -149,6 +150,8 @@ def _restore(parts: Iterator[bytes]) -> State:
             state.put_job(replace(record, versions=tuple(attached)))
         for each, number in part.allocations:
             node_id, eval_id, group = intern(each.node_id), intern(each.eval_id), intern(each.group_name)
+            if each.roster:
+                each = replace(each, roster=(roster := roster if each.roster == roster else each.roster))
             state.put_allocation(
                 replace(each, job=versions[number], node_id=node_id, eval_id=eval_id, group_name=group)
             )

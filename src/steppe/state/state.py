@@ -19,7 +19,7 @@ from steppe.model.node import Node
 from steppe.model.queue import Queue
 from steppe.model.variable import Variable, VariableKey
 from steppe.state.effects import Effects
-from steppe.state.scopes import Children, Ids, JobScope, NodeScope
+from steppe.state.scopes import Children, Ids, JobScope, NodeScope, QueueScope
 
 FIRST_INDEX = 1  # of the empty cluster; Nomad's clients take 0 to mean "no index"
 TABLES = (
@@ -36,7 +36,7 @@ TABLES = (
     "variables",
     "settings",
 )
-_NO_JOB, _NO_NODE = JobScope(), NodeScope()
+_NO_JOB, _NO_NODE, _NO_QUEUE = JobScope(), NodeScope(), QueueScope()
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -59,6 +59,8 @@ class State:
 
         self.job_scopes: dict[JobKey, JobScope] = {}
         self.node_scopes: dict[str, NodeScope] = {}
+        self.queue_scopes: dict[str, QueueScope] = {}
+        self.dependents: dict[JobKey, dict[JobKey, None]] = {}  # the jobs that wait for each to end
         self.jobs_by_status: dict[JobStatus, int] = {"pending": 0, "running": 0, "dead": 0}
         self.system_jobs: dict[JobKey, None] = {}  # those that want a place on any node that joins
         self.services: dict[tuple[str, str], Ids] = {}  # namespace and name to the allocations that register it
@@ -77,6 +79,16 @@ class State:
 
     def node_scope(self, node_id: str) -> NodeScope:
         return self.node_scopes.get(node_id, _NO_NODE)
+
+    def queue_scope(self, name: str) -> QueueScope:
+        return self.queue_scopes.get(name, _NO_QUEUE)
+
+    def gang_of(self, allocation: Allocation) -> list[Allocation]:
+        """Those that live and are preempted with it, itself included."""
+        if allocation.roster is None:
+            return [allocation]
+        others = self.allocations_of(allocation.job.key)
+        return [each for each in others if each.live and each.create_index == allocation.create_index]
 
     def allocations_of(self, key: JobKey) -> list[Allocation]:
         return self.find_allocations(self.job_scope(key).allocations)
@@ -135,6 +147,8 @@ class State:
             self.system_jobs.pop(key, None)
         if job.parent_id:
             self._index_child(job, before, record)
+        if job.after or (before and before.job.after):
+            self._index_dependencies(key, before, record)
         self.effects.jobs.append((before, record))
         self.effects.tables.add("jobs")
 
@@ -145,8 +159,18 @@ class State:
         self.system_jobs.pop(key, None)
         if before.job.parent_id:
             self._index_child(before.job, before, None)
+        self._index_dependencies(key, before, None)
         self.effects.jobs.append((before, None))
         self.effects.tables.add("jobs")
+
+    def _index_dependencies(self, key: JobKey, before: JobRecord | None, after: JobRecord | None) -> None:
+        old, new = _awaited_keys(before), _awaited_keys(after)
+        for awaited in old - new:
+            del self.dependents[awaited][key]
+            if not self.dependents[awaited]:
+                del self.dependents[awaited]
+        for awaited in new - old:
+            self.dependents.setdefault(awaited, {})[key] = None
 
     def _index_child(self, job: Job, before: JobRecord | None, after: JobRecord | None) -> None:
         parent = self._touch_job((job.namespace, job.parent_id))
@@ -175,7 +199,8 @@ class State:
         scope.tally[tally_key] = scope.tally.get(tally_key, 0) + len(allocations)
         scope.live_allocations += len(allocations)
         table, of_job, effects = self.allocations, scope.allocations, self.effects.allocations
-        node_id, node = "", _NO_NODE
+        self._touch_queue(first.job.queue_name).add(first, len(allocations))
+        node_id, node, lasts = "", _NO_NODE, not first.job.runs_to_completion
         for allocation in allocations:
             if allocation.node_id is not node_id:
                 node_id = allocation.node_id
@@ -183,6 +208,8 @@ class State:
             table[allocation.id] = allocation
             of_job[allocation.id] = node.allocations[allocation.id] = node.holding[allocation.id] = None
             node.load.add(size)
+            if lasts:
+                node.lasting.add(size)
             if allocation.ports or allocation.devices:
                 node.load.add_grants(allocation.ports, allocation.devices)
             effects.append((None, allocation))
@@ -215,11 +242,19 @@ class State:
         holds = after is not None and not after.ended
         if holds != (either.id in node.holding):
             node.load.add_allocation(either, 1 if holds else -1)
+            if not either.job.runs_to_completion:
+                node.lasting.add(either.group.size, 1 if holds else -1)
             if holds:
                 node.holding[either.id] = None
             else:
                 del node.holding[either.id]
 
+        if not (
+            before and after and before.job is after.job and (before.live, before.ended) == (after.live, after.ended)
+        ):
+            for allocation, times in ((after, 1), (before, -1)):
+                if allocation and not allocation.ended:
+                    self._touch_queue(allocation.job.queue_name).add(allocation, times)
         if (before.services if before else ()) != (after.services if after else ()):
             self._index_services(before, after)
         self.effects.allocations.append((before, after))
@@ -323,9 +358,9 @@ class State:
 
     # Entries
 
-    def begin(self, index: int, time_ns: int) -> None:
+    def begin(self, index: int, time_ns: int, actor: str = "") -> None:
         self.index = index
-        self.effects = Effects(index, time_ns)
+        self.effects = Effects(index, time_ns, actor)
 
     def finish(self) -> Effects:
         effects = self.effects
@@ -339,7 +374,14 @@ class State:
         for node_id in effects.node_scopes:
             if node_id not in self.nodes and not self.node_scopes[node_id].allocations:
                 del self.node_scopes[node_id]
+        for name in effects.queue_scopes:
+            if self.queue_scopes[name].held == _NO_QUEUE.held:
+                del self.queue_scopes[name]
         return effects
+
+    def _touch_queue(self, name: str) -> QueueScope:
+        self.effects.queue_scopes[name] = None
+        return self.queue_scopes.get(name) or self.queue_scopes.setdefault(name, QueueScope())
 
     def _touch_job(self, key: JobKey) -> JobScope:
         scope = self.job_scopes.get(key)
@@ -356,3 +398,9 @@ class State:
         scope.modify_index = self.index
         self.effects.node_scopes[node_id] = None
         return scope
+
+
+def _awaited_keys(record: JobRecord | None) -> set[JobKey]:
+    if record is None or record.unmet or record.job.stop or record.job.is_template:
+        return set()
+    return {(record.job.namespace, each.job) for each in record.awaited}

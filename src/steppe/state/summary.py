@@ -1,13 +1,13 @@
 """A job's status and summary, worked out from its scope in constant time."""
 
-from steppe.model.job import JobRecord, JobStatus
+from steppe.model.job import Ending, JobRecord, JobStatus
 from steppe.model.summary import GroupSummary, JobSummary
 from steppe.state.state import State
 
 
 def job_status(state: State, record: JobRecord) -> JobStatus:
     job = record.job
-    if job.is_template or (job.type == "system" and not job.stop):
+    if job.is_template or (job.type == "system" and not job.stop and not record.unmet):
         return "dead" if job.stop else "running"
     scope = state.job_scope(job.key)
     if scope.live_allocations:
@@ -15,6 +15,19 @@ def job_status(state: State, record: JobRecord) -> JobStatus:
     if scope.open_evaluations or (record.withdrawn and not job.stop):
         return "pending"
     return "dead"
+
+
+def job_ending(state: State, record: JobRecord) -> Ending:
+    """How a dead job ended. Unlike the others here, this looks at each of its allocations."""
+    job = record.job
+    if job.stop:
+        return "stopped"
+    if record.unmet or not job.runs_to_completion:
+        return "failed"
+    own = [each for each in state.allocations_of(job.key) if each.job.is_version(job) and not each.next_id]
+    complete = sum(each.client_status == "complete" and each.desired_status == "run" for each in own)
+    due = len(own) or 1 if job.runs_on_every_node else sum(group.count for group in job.groups)
+    return "succeeded" if complete >= due else "failed"
 
 
 def job_summary(state: State, record: JobRecord) -> JobSummary:

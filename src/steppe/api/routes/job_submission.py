@@ -69,7 +69,7 @@ def _job_in(call: Call, body: JobRequest, job_id: str | None = None) -> tuple[Jo
     if job_id is not None and job.id != job_id:
         raise Invalid(f'Job ID does not match: the path names "{job_id}" and the body "{job.id}". Make them agree.')
     call.require(job.namespace)
-    return job, warnings
+    return job, warnings + jobs.doubts(call.state, job)
 
 
 def _text(warnings: list[str]) -> str:
@@ -143,7 +143,7 @@ async def plan(call: Call, job_id: str, body: PlanRequest) -> Json:
     job, warnings = _job_in(call, body, job_id)
     leader, now_ns = call.term.leader, time.time_ns()
     try:
-        found = leader.scheduling.rehearse(lambda nodes: forecast(leader.draft(now_ns), nodes, job))
+        found = leader.scheduling.rehearse(lambda placer: forecast(leader.draft(now_ns), placer, job))
     except TooCostly as error:
         raise Invalid(f"The plan was given up: {error}.") from None
     updates = {name: _update_words(counts) for name, counts in found.groups.items()}

@@ -97,6 +97,8 @@ def job_entry(record: JobRecord, summary: JobSummary, *, meta: bool = False) -> 
 
 
 def status_description(record: JobRecord) -> str:
+    if record.unmet:
+        return str(record.unmet)
     if not record.withdrawn:
         return ""
     job = record.job

@@ -6,14 +6,23 @@ from typing import assert_never
 
 from steppe.api.shapes.base import Json
 from steppe.model.evaluation import (
+    AwaitsJob,
+    Barrier,
+    Concurrency,
     Exhausted,
     FailedConstraint,
     Full,
+    GangApart,
+    Held,
     HostShared,
     MissingDevice,
     MissingDriver,
+    MissingNetwork,
+    MissingVolume,
     PortTaken,
     PropertyFull,
+    QueueFull,
+    QueuePaused,
     Rejection,
     Shortfall,
 )
@@ -61,6 +70,12 @@ def describe_rejection(reason: Rejection) -> str:
             return "missing drivers"
         case MissingDevice():
             return "missing devices"
+        case MissingVolume():
+            return "missing compatible host volumes"
+        case MissingNetwork(name):
+            return f'missing host network "{name}"'
+        case Held(job):
+            return f'room held for job "{job}"'
         case HostShared():
             return "distinct_hosts"
         case PropertyFull(attribute, limit):
@@ -71,6 +86,23 @@ def describe_rejection(reason: Rejection) -> str:
             return f"network: reserved port collision {label}={port}"
         case _:
             assert_never(reason)
+
+
+def describe_barrier(barrier: Barrier) -> str:
+    match barrier:
+        case AwaitsJob(job, status):
+            return f'it runs after the {"end" if status == "any" else status} of job "{job}"'
+        case Concurrency(job, limit):
+            return f'job "{job}" allows {limit} at a time (max_concurrent)'
+        case QueuePaused(queue):
+            return f'queue "{queue}" is paused'
+        case QueueFull(queue, resource):
+            return f'queue "{queue}" is at its maximum of {resource}'
+        case GangApart(members, fitting, same):
+            within = f" within one value of {same}" if same else ""
+            return f"the gang's {members} members start together, and there is room for {fitting}{within}"
+        case _:
+            assert_never(barrier)
 
 
 def _shortfall_metrics(shortfall: Shortfall, node_pool: str) -> Json:
@@ -87,5 +119,6 @@ def _shortfall_metrics(shortfall: Shortfall, node_pool: str) -> Json:
         "NodesExhausted": exhausted.total(),
         "ConstraintFiltered": dict(filtered) or None,
         "DimensionExhausted": dict(exhausted) or None,
+        "QuotaExhausted": [describe_barrier(shortfall.barrier)] if shortfall.barrier else None,
         "CoalescedFailures": max(shortfall.missing - 1, 0),  # those beyond the first
     }

@@ -56,6 +56,8 @@ def _calls_for(state: State, before: Allocation, after: Allocation) -> Trigger |
     if after.ended and not job.runs_on_every_node:
         if not after.job.is_version(job):
             return "alloc-failure"
+        if after.client_status == "failed" and job.gang:
+            return "alloc-failure"  # whether or not it is tried again, the others must stop
         if after.client_status == "failed":
             return None if next_attempt_ns(after.group.reschedule, after) is None else "alloc-failure"
         return None if job.runs_to_completion else "alloc-failure"

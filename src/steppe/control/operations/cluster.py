@@ -38,9 +38,9 @@ def delete_namespace(draft: Draft, name: str) -> None:
     if name == DEFAULT_NAMESPACE:
         raise Invalid("The default namespace is built in, and cannot be deleted.")
     jobs = (key[1] for key, record in draft.state.jobs.items() if key[0] == name and record.status != "dead")
-    _require_unused(f'Namespace "{name}"', "jobs that have not ended", jobs, "Stop them first.")
+    require_unused(f'Namespace "{name}"', "jobs that have not ended", jobs, "Stop them first.")
     paths = (path for namespace, path in draft.state.variables if namespace == name)
-    _require_unused(f'Namespace "{name}"', "variables", paths, "Purge them first.")
+    require_unused(f'Namespace "{name}"', "variables", paths, "Purge them first.")
     draft.add(changes.DeleteNamespace(name))
 
 
@@ -68,9 +68,9 @@ def delete_pool(draft: Draft, name: str) -> None:
     if name in (ALL_POOLS, DEFAULT_POOL):
         raise Invalid(f'Node pool "{name}" is built in, and cannot be deleted.')
     nodes = (node.fingerprint.name for node in state.nodes.values() if node.fingerprint.pool == name)
-    _require_unused(f'Node pool "{name}"', "nodes", nodes, "Move or purge them first.")
+    require_unused(f'Node pool "{name}"', "nodes", nodes, "Move or purge them first.")
     jobs = (each.job.id for each in state.jobs.values() if each.job.node_pool == name and each.status != "dead")
-    _require_unused(f'Node pool "{name}"', "jobs that have not ended", jobs, "Stop them first.")
+    require_unused(f'Node pool "{name}"', "jobs that have not ended", jobs, "Stop them first.")
     draft.add(changes.DeleteNodePool(name))
 
 
@@ -103,7 +103,7 @@ def set_maintenance(draft: Draft, on: bool, who: str = "", reason: str = "") -> 
     put_settings(draft, replace(draft.state.settings, broker_paused=on, reject_registration=on, maintenance=notice))
 
 
-def _require_unused(subject: str, what: str, users: Iterable[str], remedy: str) -> None:
+def require_unused(subject: str, what: str, users: Iterable[str], remedy: str) -> None:
     if names := sorted(users):
         more = f" and {len(names) - 5} more" if len(names) > 5 else ""
         raise Conflict(f"{subject} has {what}: {', '.join(names[:5])}{more}. {remedy}")

@@ -5,7 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from steppe.control.draft import Draft, require_priority
+from steppe.control.operations import queue
 from steppe.jobspec.changes import same_spec
+from steppe.jobspec.validate.batch import MAX_GANG
 from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, did_you_mean
 from steppe.model.group import MAX_COUNT
 from steppe.model.ids import pack_ids
@@ -54,6 +56,9 @@ def admit(state: State, job: Job) -> Job:
             f'Job "{job.id}" is in nonexistent node pool "{job.node_pool}".'
             f"{did_you_mean(job.node_pool, state.pools)} `steppe node pool apply` creates one."
         )
+    queue.admit(state, job)
+    if job.after:
+        _check_dependencies(state, job)
     current = state.job(job.key)
     if current is None:
         return job
@@ -70,6 +75,44 @@ def admit(state: State, job: Job) -> Job:
         }
         return replace(job, **launched)
     return job
+
+
+def doubts(state: State, job: Job) -> list[str]:
+    """What its author should know, though the job is admitted."""
+    found = [
+        f'Job "{job.id}" comes after "{each.job}", which does not exist. It waits until that is submitted and ends.'
+        for each in job.after
+        if (job.namespace, each.job) not in state.jobs
+    ]
+    tasks = (task for group in job.groups for task in group.tasks)
+    if not state.settings.memory_oversubscription and any(task.resources.memory_max_mb for task in tasks):
+        found.append(
+            "`memory_max` has no effect, since memory oversubscription is off. "
+            "Turn it on with `steppe operator scheduler set-config -memory-oversubscription=true`."
+        )
+    return found
+
+
+def _check_dependencies(state: State, job: Job) -> None:
+    leads_from = {each.job: job.id for each in job.after}
+    reached = list(leads_from)
+    for job_id in reached:
+        if job_id == job.id:
+            cycle = [job_id, leads_from[job_id]]
+            while cycle[-1] != job.id:
+                cycle.append(leads_from[cycle[-1]])
+            raise Invalid(
+                f"The jobs would wait for one another in a cycle: {' after '.join(cycle[::-1])}. Remove one `after`."
+            )
+        other = state.job((job.namespace, job_id))
+        if other and other.is_template and leads_from[job_id] == job.id:
+            raise Invalid(
+                f'Job "{job.id}" comes after "{job_id}", which only launches others and never ends. Name a child.'
+            )
+        for each in other.after if other else ():
+            if each.job not in leads_from:
+                leads_from[each.job] = job_id
+                reached.append(each.job)
 
 
 def register(
@@ -162,6 +205,8 @@ def scale(
             raise Invalid("A scaling event cannot both report an error and set a count. Send them apart.")
         low, high = (group.scaling.minimum, group.scaling.maximum) if group.scaling else (0, MAX_COUNT)
         high = min(high, 1) if job.runs_on_every_node else high
+        if job.gang:
+            high = min(high, MAX_GANG - sum(each.count for each in job.groups if each is not group))
         if not low <= count <= high:
             raise Invalid(f'The count of group "{group_name}" must be from {low} to {high}, not {count}.')
         deployment = draft.state.latest_deployment(key)
@@ -170,6 +215,9 @@ def scale(
                 f"job scaling blocked due to active deployment {deployment.id[:8]}. "
                 "Wait for it to end, or end it with `steppe deployment fail`."
             )
+        if count > group.count:
+            groups = tuple(replace(each, count=count) if each is group else each for each in job.groups)
+            queue.admit(draft.state, replace(job, groups=groups))
         if count != group.count:
             draft.add(changes.ReviseJob(key, job.version, job.stop, {group_name: count}))
         eval_id = "" if job.is_template else draft.evaluate(job, "job-scaling")

@@ -2,10 +2,9 @@
 
 import msgspec
 
-from steppe.control.agenda import NEVER
 from steppe.control.draft import Draft
 from steppe.model.allocation import Allocation
-from steppe.model.base import HOUR, MINUTE
+from steppe.model.base import HOUR, MINUTE, NEVER
 from steppe.model.ids import pack_ids
 from steppe.model.job import Job, JobKey, JobRecord
 from steppe.scheduler.reconcile.standing import finished

@@ -1,8 +1,9 @@
 """Ends deployments, well or badly, and promotes canaries where that is automatic."""
 
-from steppe.control.agenda import NEVER, Agenda
+from steppe.control.agenda import Agenda
 from steppe.control.draft import Draft
 from steppe.control.operations import deployment as operations
+from steppe.model.base import NEVER
 from steppe.model.deployment import Deployment
 from steppe.state.changes import MarkStable, SetDeploymentStatus
 from steppe.state.effects import Effects

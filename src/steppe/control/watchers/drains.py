@@ -5,9 +5,9 @@ At the deadline all that is left is stopped. A drain is complete only once the p
 
 from msgspec.structs import replace
 
-from steppe.control.agenda import NEVER
 from steppe.control.draft import Draft
 from steppe.model.allocation import Allocation
+from steppe.model.base import NEVER
 from steppe.model.ids import pack_ids
 from steppe.model.job import JobKey
 from steppe.model.node import Drain, Node

@@ -4,10 +4,9 @@ from itertools import islice
 
 import msgspec
 
-from steppe.control.agenda import NEVER
 from steppe.control.draft import Draft
 from steppe.control.operations import node as operations
-from steppe.model.base import MINUTE, SECOND
+from steppe.model.base import MINUTE, NEVER, SECOND
 from steppe.model.node import Node
 from steppe.state.effects import Effects
 from steppe.state.state import State

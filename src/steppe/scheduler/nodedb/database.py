@@ -92,7 +92,10 @@ class NodeDatabase:
     def _dimensions(self, ask: Ask) -> Iterator[tuple[Full, Ints, int]]:
         """Each thing that can run out: the reason to give, what each node has left, and what one allocation takes."""
         table, size = self.table, ask.size
-        yield CPU, table.cpu, size.cpu
+        if size.cores:  # a core's MHz differ from node to node, so count how many fit
+            yield CPU, table.cpu // np.maximum(1, size.cpu + size.cores * table.core_mhz), 1
+        else:
+            yield CPU, table.cpu, size.cpu
         yield MEMORY, table.memory_mb, size.memory_mb
         yield DISK, table.disk_mb, size.disk_mb
         for port in ask.static_ports:

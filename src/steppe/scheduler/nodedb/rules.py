@@ -34,6 +34,20 @@ def driver_mask(table: NodeTable, name: str) -> Mask:
     return table.by_description(("driver", name), healthy).judge(None, bool)
 
 
+def volume_mask(table: NodeTable, source: str, writable: bool) -> Mask:
+    def offered(node: Node) -> bool:
+        volume = node.fingerprint.host_volumes.get(source)
+        return volume is not None and not (writable and volume.read_only)
+
+    return table.by_description(("volume", source, writable), offered).judge(None, bool)
+
+
+def network_mask(table: NodeTable, name: str) -> Mask:
+    return table.by_description(("network", name), lambda node: name in node.fingerprint.host_networks).judge(
+        None, bool
+    )
+
+
 def device_mask(table: NodeTable, request: DeviceRequest) -> Mask:
     return _device_affinity(table, request).judge(None, lambda weight: weight is not None)
 

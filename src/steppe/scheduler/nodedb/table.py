@@ -5,10 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from steppe.model.group import Size
 from steppe.model.node import Node
-from steppe.scheduler.nodedb.columns import CodedColumn, Floats, Ints, LazyColumn, Mask, Recent, Stamps, grown
-from steppe.state.room import Load, free_room
+from steppe.scheduler.nodedb.columns import CodedColumn, Floats, Ints, LazyColumn, Mask, Recent, Rows, Stamps, grown
+from steppe.state.room import Load, free_room, gpus_of
 from steppe.state.state import State
+
+
+def times_fitting(room: Ints, needs: Ints) -> Ints:
+    times: Ints = np.where(needs > 0, np.maximum(room, 0) // np.maximum(needs, 1), 1 << 30).min(axis=1)
+    return times
 
 
 class NodeTable:
@@ -26,9 +32,11 @@ class NodeTable:
         self.loaded = Stamps()  # those, and changes to what it holds
 
         self.accepting: Mask = np.zeros(0, np.bool_)
-        self.cpu: Ints = np.zeros(0, np.int64)  # these three are what is free
+        self.cpu: Ints = np.zeros(0, np.int64)  # these four are what is free
         self.memory_mb: Ints = np.zeros(0, np.int64)
         self.disk_mb: Ints = np.zeros(0, np.int64)
+        self.gpu: Ints = np.zeros(0, np.int64)
+        self.core_mhz: Ints = np.zeros(0, np.int64)
         self.fullness: Floats = np.zeros(0, np.float64)  # 0 to 1; of two empty nodes the smaller counts as fuller
 
         self._stale: set[str] = set()
@@ -43,7 +51,8 @@ class NodeTable:
         if row is None:
             row = self.row_of[node.id] = self._new_row(node)
         self.nodes[row] = node
-        self.accepting[row] = node.accepts_work
+        self.accepting[row], self.core_mhz[row] = node.accepts_work, node.fingerprint.core_mhz
+        self.gpu[row] = 0
         self.described.touch(row)
         self._stale.add(node.id)
 
@@ -71,11 +80,35 @@ class NodeTable:
             machine, load = self.nodes[row].fingerprint, self.load(node_id)
             cpu, memory_mb, disk_mb = free_room(machine, load)
             self.cpu[row], self.memory_mb[row], self.disk_mb[row] = cpu, memory_mb, disk_mb
-            cpu_used = (load.cpu + 1) / (max(cpu, 0) + load.cpu + 1)
+            if machine.devices:
+                self.gpu[row] = gpus_of(machine) - load.gpu
+            cpu_used = 1 - max(cpu, 0) / (machine.capacity.cpu - machine.reserved.cpu + 1)
             memory_used = (load.memory_mb + 1) / (max(memory_mb, 0) + load.memory_mb + 1)
             self.fullness[row] = (cpu_used + memory_used) / 2
             self.loaded.touch(row)
         self._stale.clear()
+
+    def free(self, rows: Rows) -> Ints:
+        """For each of these nodes, as in the next two: CPU, memory, disk and GPUs."""
+        return np.column_stack((self.cpu[rows], self.memory_mb[rows], self.disk_mb[rows], self.gpu[rows]))
+
+    def needs(self, size: Size, rows: Rows) -> Ints:
+        needs = np.empty((len(rows), 4), np.int64)
+        needs[:] = (size.cpu, size.memory_mb, size.disk_mb, size.gpu)
+        needs[:, 0] += size.cores * self.core_mhz[rows]
+        return needs
+
+    def obtainable(self, rows: Rows) -> Ints:
+        """What would be free if all batch work ended."""
+
+        def column(number: int) -> Ints:
+            def of_node(node: Node, _: Load) -> int:
+                machine, lasting = node.fingerprint, self.state.node_scope(node.id).lasting
+                return free_room(machine, lasting)[number] if number < 3 else gpus_of(machine) - lasting.gpu
+
+            return self.by_load(("obtainable", number), of_node)[rows]
+
+        return np.column_stack([column(number) for number in range(4)])
 
     def by_load(self, name: Hashable, compute: Callable[[Node, Load], int]) -> Ints:
         """A column that depends on what each node holds. Equal names must come with equivalent functions."""
@@ -98,6 +131,7 @@ class NodeTable:
             size = len(self.nodes) * 9 // 8 + 16  # spare rows are scanned too, so keep them few
             self.accepting, self.fullness = grown(self.accepting, size), grown(self.fullness, size)
             self.cpu, self.memory_mb = grown(self.cpu, size), grown(self.memory_mb, size)
-            self.disk_mb = grown(self.disk_mb, size)
+            self.disk_mb, self.gpu = grown(self.disk_mb, size), grown(self.gpu, size)
+            self.core_mhz = grown(self.core_mhz, size)
             self.described.rows, self.loaded.rows = grown(self.described.rows, size), grown(self.loaded.rows, size)
         return len(self.nodes) - 1

@@ -7,7 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from steppe.model.cluster import ALL_POOLS
-from steppe.model.evaluation import FailedConstraint, MissingDevice, MissingDriver, Rejection
+from steppe.model.evaluation import (
+    FailedConstraint,
+    MissingDevice,
+    MissingDriver,
+    MissingNetwork,
+    MissingVolume,
+    Rejection,
+)
 from steppe.model.group import Size
 from steppe.scheduler.ask import Site
 from steppe.scheduler.nodedb import rules
@@ -42,7 +49,7 @@ class View:
     def known_shortage(self, size: Size) -> tuple[int, int] | None:
         """If the index shows that no open node has enough: how many lack the CPU, and how many the memory."""
         frontier = self._frontier
-        if frontier is None or frontier.as_of != self._table.loaded.now:
+        if frontier is None or frontier.as_of != self._table.loaded.now or size.cores:
             return None
         short_of_cpu = bisect_left(frontier.cpu, size.cpu)
         rest = len(frontier.cpu) - short_of_cpu
@@ -74,6 +81,10 @@ def _tests(table: NodeTable, site: Site) -> Iterator[tuple[Rejection, Mask]]:
         yield MissingDriver(driver), rules.driver_mask(table, driver)
     for request in site.devices:
         yield MissingDevice(request.name), rules.device_mask(table, request)
+    for source, writable in site.volumes:
+        yield MissingVolume(source, writable), rules.volume_mask(table, source, writable)
+    for network in site.networks:
+        yield MissingNetwork(network), rules.network_mask(table, network)
 
 
 def _named(datacenter: str | None, patterns: tuple[str, ...]) -> bool:

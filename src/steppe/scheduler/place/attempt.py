@@ -1,93 +1,100 @@
 """One try at all that a job wants."""
 
-from collections.abc import Callable, Sequence
-from random import Random
-
-import msgspec
-from msgspec.structs import replace
+from collections.abc import Callable, Iterator, Sequence
 
 from steppe.model.allocation import Allocation
 from steppe.model.evaluation import Shortfall
-from steppe.scheduler.ask import Ask, ask_of
-from steppe.scheduler.nodedb.database import NodeDatabase
+from steppe.model.job import Job
+from steppe.scheduler.ask import Ask, ask_of, single
 from steppe.scheduler.place.fill import Filler
+from steppe.scheduler.place.gang import attempt_gang
+from steppe.scheduler.place.result import Attempt, Miss
+from steppe.scheduler.place.terms import Terms
 from steppe.scheduler.place.trial import Trial
+from steppe.scheduler.reconcile.outcome import Outcome
 from steppe.scheduler.want import Want
-from steppe.state.changes import Placement
-
-
-class Miss(msgspec.Struct, frozen=True, gc=False):
-    ask: Ask
-    why: Shortfall
-    general: bool  # whether any job with this ask would have failed alike
-
-
-class Attempt(msgspec.Struct, gc=False):
-    placements: list[Placement] = []
-    takeovers: dict[str, bytes] = {}
-    superseded: list[Allocation] = []
-    evicted: list[Allocation] = []
-    placed: int = 0
-    left: list[Want] = []
-    misses: list[Miss] = []
-    shortfalls: dict[str, Shortfall] = {}  # by group
-    cut_short: bool = False  # the limit was reached before everything had been tried
 
 
 def attempt(
-    db: NodeDatabase,
-    wants: Sequence[Want],
-    stopping: Sequence[Allocation],
+    begin: Callable[[], Trial],
+    job: Job,
+    outcome: Outcome,
+    terms: Terms,
     *,
     limit: int,
-    rng: Random,
-    known_miss: Callable[[Ask], Shortfall | None] = lambda _: None,
+    known_miss: Callable[[Ask], Shortfall | None] | None = None,
 ) -> Attempt:
-    """Find nodes for up to `limit` allocations. `stopping` are stopped by the same plan, so their room may be reused.
+    """Find nodes for up to `limit` allocations. The room of those that the same plan stops may be reused.
 
     `known_miss` names asks that have failed with no room freed since; those are not tried again.
     """
-    result, trial = Attempt(), Trial(db, rng)
+    if job.gang:
+        return attempt_gang(begin, job, outcome, terms)
+    result, trial = Attempt(), begin()
     try:
-        for allocation in stopping:
+        for allocation, _ in outcome.stops:
             trial.release(allocation)
-        for want in wants:
+        for want in _apart(outcome.wants):
             if result.placed == limit:
                 result.left.append(want)
                 result.cut_short = True
-                continue
-            ask = ask_of(want.job, want.group)
-            on_shared_terms = not (trial.released or want.supersedes or want.job.runs_on_every_node)
-            if on_shared_terms and (why := known_miss(ask)):
-                _note_miss(result, want, Miss(ask, why, True))
             else:
-                _fill(result, trial, want, ask, limit)
+                _try(result, trial, want, terms, limit, known_miss)
         result.takeovers = trial.takeovers()
     finally:
         trial.close()
     return result
 
 
-def _fill(result: Attempt, trial: Trial, want: Want, ask: Ask, limit: int) -> None:
-    filler = Filler(trial, want, ask)
-    left = filler.fill(limit - result.placed)
-    if batch := filler.batch:
-        result.placements.append(batch.placement())
-        result.superseded += batch.superseded
-        result.evicted += batch.evicted
-        result.placed += len(batch)
-    if left.count and result.placed == limit:
-        result.left.append(left)
-        result.cut_short = True
-    elif left.count or not want.count:
-        why, general = filler.explain(left)
-        _note_miss(result, left, Miss(ask, why, general))
+def _apart(wants: Sequence[Want]) -> Iterator[Want]:
+    """Allocations that each have a volume of their own cannot be placed in bulk."""
+    for want in wants:
+        if want.count > 1 and want.group.volumes and want.is_by_slot:
+            yield from want.one_by_one()
+        else:
+            yield want
 
 
-def _note_miss(result: Attempt, left: Want, miss: Miss) -> None:
-    name = left.group.name
-    earlier = result.shortfalls.get(name)
-    result.shortfalls[name] = replace(miss.why, group=name, missing=left.count + (earlier.missing if earlier else 0))
+def _try(
+    result: Attempt,
+    trial: Trial,
+    want: Want,
+    terms: Terms,
+    limit: int,
+    known_miss: Callable[[Ask], Shortfall | None] | None,
+) -> None:
+    ask = ask_of(want.job, want.group, want.first_slot)
+    replaced = _smallest_predecessor(want) if want.supersedes and terms.binding else []
+    allowed, barrier = terms.allowance(ask.size, replaced)
+    on_shared_terms = not (trial.released or want.supersedes or want.job.runs_on_every_node)
+    left, why, general = want, None, on_shared_terms
+    if allowed and not (why := known_miss(ask) if known_miss and on_shared_terms else None):
+        filler = Filler(trial, want, ask)
+        left = filler.fill(min(limit - result.placed, allowed))
+        result.add(filler.batch)
+        terms.spend(ask.size, len(filler.batch), replaced)
+        allowed -= len(filler.batch)
+        if not left.count and want.count:
+            return
+        if allowed and result.placed == limit:
+            result.left.append(left)
+            result.cut_short = True
+            return
+        if allowed:
+            why, general = filler.explain(left)
+    miss = Miss(
+        single(ask),
+        why or Shortfall("", 0, barrier=barrier),
+        general,
+        times=left.count if why is None else min(left.count, allowed),
+        lacks_room=why is not None,
+        may_evict=ask.may_preempt(trial.table.state.settings),
+    )
+    result.fall_short(left, miss.why)
     if left.count:
-        result.left.append(left)
-        result.misses.append(miss)
+        result.misses.append(terms.governed(miss) if terms.binding else miss)
+
+
+def _smallest_predecessor(want: Want) -> list[Allocation]:
+    olds = [seat.previous for seat in want.seats if seat.previous]
+    return [min(olds, key=lambda each: (each.group.size.cpu, each.group.size.memory_mb))] if olds else []

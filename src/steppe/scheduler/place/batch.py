@@ -38,6 +38,10 @@ class Batch:
 
     def add(self, row: int, seat: Seat, victims: Sequence[Allocation] = ()) -> None:
         trial, group = self._trial, self._want.group
+        if any(each.roster and each.live for each in victims):  # a gang goes whole
+            gangs = {each.job.key: each for each in victims if each.roster and each.live}
+            mates = (mate for each in gangs.values() for mate in trial.table.state.gang_of(each))
+            victims = list({each.id: each for each in (*victims, *mates)}.values())
         for victim in victims:
             trial.release(victim)
         ports, devices = NO_GRANTS

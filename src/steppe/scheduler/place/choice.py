@@ -27,7 +27,7 @@ _Heap = list[tuple[float, int, int]]  # negated merit, row, and how many more fi
 def choose(trial: Trial, want: Want, ask: Ask, count: int, algorithm: Algorithm, avoid: Collection[str]) -> list[int]:
     """A row for each of up to `count` allocations. Nothing is taken."""
     table = trial.table
-    rows = trial.db.fitting(ask)
+    rows = trial.fitting(ask)
     if not len(rows):
         return []
     company = Company(trial, want) if keeps_company(want) else None
@@ -49,7 +49,7 @@ def choose(trial: Trial, want: Want, ask: Ask, count: int, algorithm: Algorithm,
 
     if count == 1 and not (company and company.tallies):
         return [int(rows[merit.argmax()])]
-    capacity = trial.db.capacity(ask, rows, 1 if company and company.one_per_node else count)
+    capacity = trial.capacity(ask, rows, 1 if company and company.one_per_node else count)
     if company and company.tallies:
         return _by_tallies(rows, merit, capacity, count, company.tallies)
     best = _best_first(merit, count)

@@ -1,14 +1,14 @@
 """Placing as much of one want as there is room for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
-from steppe.model.evaluation import Shortfall
+from steppe.model.evaluation import Held, Shortfall
 from steppe.scheduler.ask import Ask, distinct_rules
-from steppe.scheduler.place import preemption
+from steppe.scheduler.place import preemption, reclaim
 from steppe.scheduler.place.batch import Batch
 from steppe.scheduler.place.choice import choose
 from steppe.scheduler.place.company import Company
@@ -22,7 +22,9 @@ class Filler:
         state = trial.table.state
         pool = state.pools.get(ask.site.pool)
         self._algorithm = (pool and pool.algorithm) or state.settings.algorithm
-        self._may_preempt = ask.may_preempt(state.settings)
+        self._may_preempt = ask.may_preempt(state.settings) and (
+            want.job.type != "batch" or ask.priority >= preemption.least_evicting_priority(state, want.job.queue_name)
+        )
         self.batch = Batch(trial, want)
 
     def fill(self, limit: int) -> Want:
@@ -37,18 +39,21 @@ class Filler:
             return replace(want, seats=[*self._superseding(seats), *later])
 
         count = min(limit, want.count)
+        if want.group.sticky and seats:
+            seats = self._stay_put(seats)
+            want, count = replace(want, seats=[*seats, *later]), count - len(self.batch)
+        before = len(self.batch)
         avoid = {each.node_id for seat in seats for each in seat.reschedules}
-        rows = choose(self._trial, want, self._ask, count, self._algorithm, avoid)
+        rows = choose(self._trial, want, self._ask, count, self._algorithm, avoid) if count else []
         for row, seat in zip(rows, seats, strict=False):
             self.batch.add(row, seat)
         if plain := rows[len(seats) :]:
             self.batch.add_slots(plain, want.slots[: len(plain)])
-        if self._may_preempt and len(rows) < count:
-            openings = preemption.openings(self._trial, want, self._ask)
-            for position, (row, victims) in zip(range(len(rows), count), openings, strict=False):
+        if len(rows) < count:
+            for position, (row, victims) in zip(range(len(rows), count), self._openings(), strict=False):
                 seat = seats[position] if position < len(seats) else Seat(want.slots[position - len(seats)])
                 self.batch.add(row, seat, victims)
-        placed = len(self.batch)
+        placed = len(self.batch) - before
         return replace(want, seats=want.seats[placed:], slots=want.slots[max(0, placed - len(want.seats)) :])
 
     def explain(self, left: Want) -> tuple[Shortfall, bool]:
@@ -60,8 +65,10 @@ class Filler:
             shortfall = trial.db.explain(ask, among)
         else:
             shortfall = trial.db.explain(ask)
+        if (hold := trial.hold_on(ask)) and (kept := len(trial.db.fitting(ask)) - len(trial.fitting(ask))):
+            shortfall = replace(shortfall, rejections=(*shortfall.rejections, (Held(hold.job[1]), kept)))
         limited = bool(distinct_rules(left.job, left.group))
-        if limited and len(rows := trial.db.fitting(ask)):
+        if limited and len(rows := trial.fitting(ask)):
             for reason, barred in Company(trial, left).barred:
                 if count := int(np.count_nonzero(barred[rows])):
                     shortfall = replace(shortfall, rejections=(*shortfall.rejections, (reason, count)))
@@ -71,12 +78,32 @@ class Filler:
         has_own = self._may_preempt and (limited or table.state.job_scope(left.job.key).live_allocations > 0)
         return shortfall, not (left.supersedes or left.job.runs_on_every_node or has_own)
 
+    def _openings(self) -> Iterable[tuple[int, list[Allocation]]]:
+        if claim := self._trial.claim:
+            return reclaim.openings(self._trial, self._want, self._ask, claim)
+        return preemption.openings(self._trial, self._want, self._ask) if self._may_preempt else ()
+
+    def _stay_put(self, seats: Sequence[Seat]) -> list[Seat]:
+        """Put each where its predecessor left its data, if there is room. Returns the others."""
+        trial, want, others = self._trial, self._want, []
+        limited = bool(distinct_rules(want.job, want.group))
+        for seat in seats:
+            row = trial.table.row_of.get(seat.previous.node_id) if seat.previous else None
+            fits = row is not None and row in trial.fitting(self._ask)
+            if row is None or not fits or (limited and any(barred[row] for _, barred in Company(trial, want).barred)):
+                others.append(seat)
+            else:
+                self.batch.add(row, seat)
+        return others
+
     def _superseding(self, seats: Sequence[Seat]) -> list[Seat]:
         """Replace as many as can be, counting the room of only those that are replaced. Returns the others."""
         trial, nodes = self._trial, self._trial.table.nodes
         trying, left = list(seats), list[Seat]()
         for seat in trying:
             trial.release(_predecessor(seat))
+        if self._want.group.sticky:
+            trying = self._stay_put(trying)
         while trying:
             rows = choose(trial, self._want, self._ask, len(trying), self._algorithm, ())
             if len(rows) == len(trying):

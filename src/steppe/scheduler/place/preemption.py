@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from steppe.model.allocation import Allocation
-from steppe.model.job import MAX_PRIORITY
+from steppe.model.job import MAX_PRIORITY, Job
 from steppe.model.node import Node
 from steppe.scheduler.ask import Ask, distinct_rules
 from steppe.scheduler.place.company import Company
@@ -22,6 +22,16 @@ NODES_COMPARED = 64
 _Cost = tuple[int, int, int]  # the highest priority evicted, how many, and their memory
 
 
+def least_evicting_priority(state: State, queue: str) -> int:
+    """With less than this, a batch job could evict nothing of its queue's."""
+    return min(state.queue_scope(queue).priorities, default=MAX_PRIORITY) + PRIORITY_GAP
+
+
+def _may_evict(job: Job, other: Job) -> bool:
+    """Between queues it is shares that count, not a batch job's priority."""
+    return other.preemptible and other.key != job.key and (job.type != "batch" or other.queue_name == job.queue_name)
+
+
 def victims_on(trial: Trial, want: Want, row: int) -> list[Allocation] | None:
     """What must go from this node for one allocation to fit, with none to spare; None if even that is not enough.
 
@@ -33,7 +43,7 @@ def victims_on(trial: Trial, want: Want, row: int) -> list[Allocation] | None:
         for each in reversed(trial.table.state.allocations_holding(node.id))
         if each.id not in trial.released
         and _rank(each) <= max(0, want.job.priority - PRIORITY_GAP)
-        and not (each.live and each.job.key == want.job.key)
+        and (not each.live or _may_evict(want.job, each.job))
     ]
     removable.sort(key=_rank)
     load = trial.table.load(node.id).copy()
@@ -58,6 +68,9 @@ def openings(trial: Trial, want: Want, ask: Ask) -> Iterator[tuple[int, list[All
     if not table.nodes:
         return
     is_open = trial.db.view(ask.site).open
+    if hold := trial.hold_on(ask):
+        is_open = is_open.copy()
+        is_open[hold.rows] = False
     state = table.state
     lowest = table.by_load("lowest rank", lambda node, load: _lowest_rank(state, node, load))
     rows = np.flatnonzero(is_open & (lowest <= max(0, ask.priority - PRIORITY_GAP)))
@@ -69,7 +82,9 @@ def openings(trial: Trial, want: Want, ask: Ask) -> Iterator[tuple[int, list[All
     while options:
         _, row, victims = heapq.heappop(options)
         again = None
-        if not (limited and any(barred[row] for _, barred in Company(trial, want).barred)):
+        if any(each.id in trial.released for each in victims):  # they went with a gang that was evicted elsewhere
+            again = _option(trial, want, row)
+        elif not (limited and any(barred[row] for _, barred in Company(trial, want).barred)):
             yield row, victims
             again = _option(trial, want, row)
         if option := again or next(feasible, None):
@@ -81,7 +96,8 @@ def _option(trial: Trial, want: Want, row: int) -> tuple[_Cost, int, list[Alloca
     if victims is None:
         return None
     evicted = [each for each in victims if each.live]
-    cost = (max(map(_rank, evicted), default=0), len(evicted), sum(each.group.size.memory_mb for each in evicted))
+    count = sum(len(each.roster.hosts) if each.roster else 1 for each in evicted)
+    cost = (max(map(_rank, evicted), default=0), count, sum(each.group.size.memory_mb for each in evicted))
     return cost, row, victims
 
 

@@ -3,12 +3,18 @@
 from collections.abc import Iterator
 from random import Random
 
+import numpy as np
+
 from steppe.model.allocation import Allocation, DeviceGrant, Port
 from steppe.model.group import Group
 from steppe.model.ids import pack_ids
 from steppe.model.node import Fingerprint, Node
 from steppe.scheduler import devices
+from steppe.scheduler.ask import Ask
+from steppe.scheduler.nodedb.columns import Ints, Rows
 from steppe.scheduler.nodedb.database import NodeDatabase, free_dynamic_ports
+from steppe.scheduler.nodedb.hold import Hold
+from steppe.scheduler.queues.claim import Claim
 from steppe.state.room import Load, misfit
 
 Grants = tuple[tuple[Port, ...], tuple[DeviceGrant, ...]]
@@ -19,13 +25,36 @@ RANDOM_PORT_TRIES = 16
 class Trial:
     """While it is open, the node database shows the cluster as the plan would leave it."""
 
-    def __init__(self, db: NodeDatabase, rng: Random) -> None:
-        self.db, self.table, self.rng = db, db.table, rng
+    def __init__(
+        self, db: NodeDatabase, rng: Random, hold: Hold | None = None, now_ns: int = 0, claim: Claim | None = None
+    ) -> None:
+        """`hold` is room that this job must respect, and `claim` what it may take from other queues."""
+        self.db, self.table, self.rng, self.claim = db, db.table, rng, claim
+        self._hold, self._now_ns = hold, now_ns
         self.released: dict[str, Allocation] = {}
         self.placed: list[tuple[str, list[int]]] = []  # a group's name, and a row for each of its new allocations
 
     def close(self) -> None:
         self.table.drop_overlay()
+
+    def hold_on(self, ask: Ask) -> Hold | None:
+        return self._hold if self._hold and self._hold.binds(ask, self._now_ns) else None
+
+    def fitting(self, ask: Ask) -> Rows:
+        rows = self.db.fitting(ask)
+        if len(rows) and (hold := self.hold_on(ask)):
+            kept = np.isin(rows, hold.rows[hold.times(ask) == 0], assume_unique=True)
+            hold.has_mattered |= bool(kept.any())
+            return rows[~kept]
+        return rows
+
+    def capacity(self, ask: Ask, rows: Rows, at_most: int) -> Ints:
+        times = self.db.capacity(ask, rows, at_most)
+        if hold := self.hold_on(ask):
+            spare = np.full(len(self.table.accepting), at_most)
+            spare[hold.rows] = hold.times(ask)
+            np.minimum(times, spare[rows], out=times)
+        return times
 
     def release(self, allocation: Allocation) -> None:
         """Count its room as free. Whatever this plan puts on its node will wait for it to end."""

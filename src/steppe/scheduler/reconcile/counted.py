@@ -125,7 +125,7 @@ class CountedGroup:
         if last.client_status == "failed" and last.desired_status == "run":
             if last.job.version != situation.job.version and not held_back:
                 return Seat(last.slot, last)  # a new version deserves a fresh start
-            return self._reschedule(last, deployment)
+            return reschedule.seat_after(situation, self.group, last, deployment)
         if last.stop_cause in ("job-stopped", "not-needed") or (last.ended and last.desired_status == "run"):
             return None if held_back and last.stop_cause else Seat(last.slot)
 
@@ -137,17 +137,3 @@ class CountedGroup:
                 situation.revisit(last, gone_at, "node-update")
                 return None
         return Seat(last.slot, last, last.reschedules)
-
-    def _reschedule(self, failed: Allocation, deployment: Deployment | None) -> Seat | None:
-        situation, policy = self._situation, self.group.reschedule
-        if not failed.force_reschedule:
-            in_failed_rollout = deployment and deployment.status == "failed" and failed.deployment_id == deployment.id
-            if in_failed_rollout and not (failed.health and failed.health.healthy):
-                return None
-            due_ns = reschedule.next_attempt_ns(policy, failed)
-            if due_ns is None:
-                return None
-            if not situation.is_due(failed, due_ns):
-                situation.revisit(failed, due_ns, "alloc-failure")
-                return None
-        return Seat(failed.slot, failed, reschedule.history_after(policy, failed, situation.now_ns))

@@ -7,6 +7,7 @@ from steppe.model.deployment import Deployment
 from steppe.model.ids import new_id
 from steppe.model.job import Job, JobKey
 from steppe.scheduler.reconcile.counted import CountedGroup
+from steppe.scheduler.reconcile.gang import Gang
 from steppe.scheduler.reconcile.outcome import Outcome, Sites, Situation, stop
 from steppe.scheduler.reconcile.system import SystemGroup
 from steppe.state.changes import CreateDeployment, SetDeploymentStatus
@@ -32,18 +33,20 @@ def reconcile(
     for allocation in state.allocations_of(key):
         if job is None or allocation.job.create_index != job.create_index:
             stop(outcome, state.nodes, allocation, "job-stopped")
-        elif allocation.group_name in by_group:
-            by_group[allocation.group_name].append(allocation)
+        elif allocation.group_name in by_group or job.gang:
+            by_group.setdefault(allocation.group_name, []).append(allocation)
         else:
             stop(outcome, state.nodes, allocation, "not-needed")
     if job is None:
         return outcome
 
     situation = Situation(job, deployment, state.nodes, state.evaluations, sites, now_ns, outcome)
+    gang = Gang(situation, [each for members in by_group.values() for each in members]) if job.gang else None
     kind = SystemGroup if job.runs_on_every_node else CountedGroup
-    groups = [kind(situation, group, by_group[group.name]) for group in job.groups]
+    groups = [] if gang else [kind(situation, group, by_group[group.name]) for group in job.groups]
     if deployment is None and not job.runs_to_completion:
         parts = {each.group.name: part for each in groups if each.group.rolls_out and (part := each.rollout())}
+        parts |= gang.rollouts() if gang else {}
         if parts:
             deployment = Deployment(
                 new_id(rng), job.id, parts, job.namespace, job.version, job.create_index, job.modify_index, priority
@@ -53,4 +56,6 @@ def reconcile(
         outcome.deployment_id = deployment.id
     for group in groups:
         group.finish(deployment)
+    if gang:
+        gang.finish(deployment)
     return outcome

@@ -38,6 +38,7 @@ class Outcome(msgspec.Struct, gc=False):
     upgrades: list[tuple[list[Allocation], str]] = []  # of one group each, with the deployment that they join
     revisits: list[Revisit] = []
     wants: list[Want] = []
+    replaces: list[Allocation] = []  # a gang that goes on running unless all that is wanted finds room
     deployment_changes: list[Change] = []
     deployment_id: str = ""  # of the rollout under way
 

@@ -1,9 +1,28 @@
 """When a failed allocation may be replaced, by its group's reschedule policy."""
 
 from steppe.model.allocation import Allocation, Reschedule
+from steppe.model.deployment import Deployment
+from steppe.model.group import Group
 from steppe.model.policy import ReschedulePolicy
+from steppe.scheduler.reconcile.outcome import Situation
+from steppe.scheduler.want import Seat
 
 KEPT_WHEN_UNLIMITED = 5
+
+
+def seat_after(situation: Situation, group: Group, failed: Allocation, deployment: Deployment | None) -> Seat | None:
+    """None if its slot stays empty, for now or for good."""
+    if not failed.force_reschedule:
+        in_failed_rollout = deployment and deployment.status == "failed" and failed.deployment_id == deployment.id
+        if in_failed_rollout and not (failed.health and failed.health.healthy):
+            return None
+        due_ns = next_attempt_ns(group.reschedule, failed)
+        if due_ns is None:
+            return None
+        if not situation.is_due(failed, due_ns):
+            situation.revisit(failed, due_ns, "alloc-failure")
+            return None
+    return Seat(failed.slot, failed, history_after(group.reschedule, failed, situation.now_ns))
 
 
 def failure_time_ns(allocation: Allocation) -> int:
@@ -13,8 +32,8 @@ def failure_time_ns(allocation: Allocation) -> int:
 
 
 def next_attempt_ns(policy: ReschedulePolicy | None, failed: Allocation) -> int | None:
-    """None once its attempts are spent."""
-    if policy is None:
+    """None once its attempts are spent. Work that ran out of time would only do so again."""
+    if policy is None or failed.timed_out:
         return None
     if not policy.unlimited and len(_in_interval(policy, failed)) >= policy.attempts:
         return None

@@ -78,15 +78,17 @@ def split_by_update(
     older = [each for each in allocations if each.job.version != job.version and each.client_status != "unknown"]
     if not older:
         return [], []
-    site = site_of(job, group)
+    site, by_slot = site_of(job, group), any(volume.per_alloc for volume in group.volumes)
     compatible = {
         number: not needs_new_processes(each.job, each.group, job, group)
+        and (each.job.queue_name, each.job.gang) == (job.queue_name, job.gang)
         and set(distinct_rules(job, group)) <= set(distinct_rules(each.job, each.group))
         for number, each in {each.job.version: each for each in older}.items()
     }
     in_place: list[Allocation] = []
     outdated: list[Allocation] = []
     for each in older:
-        keeps_process = compatible[each.job.version] and situation.sites.suits(site, each.node_id)
+        own_site = site_of(job, group, each.slot) if by_slot else site
+        keeps_process = compatible[each.job.version] and situation.sites.suits(own_site, each.node_id)
         (in_place if keeps_process else outdated).append(each)
     return in_place, outdated

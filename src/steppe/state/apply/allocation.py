@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from steppe.model.allocation import ENDED, Allocation, AllocationReport, Health
+from steppe.model.allocation import ENDED, Allocation, AllocationReport, Health, Roster
 from steppe.model.ids import unpack_ids
 from steppe.state import changes
 from steppe.state.apply import deployment
@@ -28,8 +28,9 @@ def carry_out(state: State, plan: changes.Plan) -> None:
                 state.put_allocation(allocation)
     for upgrade in plan.upgrades:
         _upgrade(state, plan, upgrade)
+    roster = _roster(state, plan) if plan.placements and state.jobs[plan.key].job.gang else None
     for placement in plan.placements:
-        _place(state, plan, placement)
+        _place(state, plan, placement, roster)
     for follow_up in plan.follow_ups:
         for allocation in state.find_allocations(unpack_ids(follow_up.ids)):
             _update(state, allocation, followup_eval_id=follow_up.eval_id)
@@ -95,7 +96,22 @@ def _upgrade(state: State, plan: changes.Plan, upgrade: changes.Upgrade) -> None
         deployment.count_joined(state, upgrade.deployment_id, allocations[0].group_name, len(allocations))
 
 
-def _place(state: State, plan: changes.Plan, placement: changes.Placement) -> None:
+def _roster(state: State, plan: changes.Plan) -> Roster:
+    order = {group.name: number for number, group in enumerate(state.jobs[plan.key].job.groups)}
+    members = []
+    for placement in plan.placements:
+        hosts = [state.nodes[node_id].fingerprint.address for node_id in unpack_ids(placement.nodes)]
+        for position, (slot, number) in enumerate(zip(placement.slots, placement.node_numbers, strict=True)):
+            detail = placement.details.get(position)
+            ports = {port.label: port.value for port in detail.ports} if detail else {}
+            members.append((order[placement.group], slot, hosts[number], ports))
+    members.sort(key=lambda member: member[:2])
+    labels = dict.fromkeys(label for *_, ports in members for label in ports)
+    by_label = {label: tuple(ports.get(label, 0) for *_, ports in members) for label in labels}
+    return Roster(tuple(host for _, _, host, _ in members), by_label)
+
+
+def _place(state: State, plan: changes.Plan, placement: changes.Placement, roster: Roster | None) -> None:
     index, time_ns = state.index, state.effects.time_ns
     job = state.job_version(plan.key, placement.job_version, state.jobs[plan.key].job.create_index)
     assert job is not None
@@ -111,8 +127,12 @@ def _place(state: State, plan: changes.Plan, placement: changes.Placement) -> No
         Allocation(each, group, slot, node_ids[number], eval_id, job, index, time_ns, index, time_ns, deployment_id)
         for each, slot, number in zip(ids, placement.slots, placement.node_numbers, strict=True)
     ]
-    if placement.canary:
-        allocations = [replace(allocation, canary=True) for allocation in allocations]
+    oversubscribed = state.settings.memory_oversubscription and any(
+        task.resources.memory_max_mb for task in allocations[0].group.tasks
+    )
+    if placement.canary or roster or oversubscribed:
+        marks = {"canary": placement.canary, "roster": roster, "oversubscribed": oversubscribed}
+        allocations = [replace(allocation, **marks) for allocation in allocations]
     if plan.takeovers:
         awaited = {node_id: tuple(unpack_ids(plan.takeovers.get(node_id, b""))) for node_id in node_ids}
         allocations = [replace(allocation, awaits=awaited[allocation.node_id]) for allocation in allocations]

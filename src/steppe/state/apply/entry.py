@@ -14,7 +14,6 @@ HANDLERS: dict[type[changes.Fact], Callable[[State, Any], None]] = {
     changes.ReviseJob: job.revise,
     changes.LaunchChild: job.launch_child,
     changes.PassLaunchTime: job.pass_launch_time,
-    changes.SettleDependencies: job.settle_dependencies,
     changes.PurgeJob: job.purge,
     changes.TagVersion: job.tag_version,
     changes.MarkStable: job.mark_stable,
@@ -53,7 +52,7 @@ HANDLERS: dict[type[changes.Fact], Callable[[State, Any], None]] = {
 
 def apply(state: State, entry: Entry) -> Effects:
     assert entry.index == state.index + 1, f"entry {entry.index} cannot follow {state.index}"
-    state.begin(entry.index, entry.time_ns)
+    state.begin(entry.index, entry.time_ns, entry.actor)
     for change in entry.changes:
         HANDLERS[type(change)](state, change)
     job.refresh_statuses(state)

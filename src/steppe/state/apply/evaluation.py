@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from steppe.model.ids import unpack_ids
 from steppe.model.job import JobKey
 from steppe.state import changes
-from steppe.state.apply import job
+from steppe.state.apply import dependencies, job
 from steppe.state.state import State
 
 
@@ -15,6 +15,8 @@ def create(state: State, change: changes.CreateEvaluation) -> None:
     index, time_ns = state.index, state.effects.time_ns
     evaluation = change.evaluation
     record = state.jobs.get(evaluation.job_key)
+    if record and record.unmet and evaluation.trigger == "job-register":  # what it came after may have been run again
+        job.update(state, dependencies.reviewed(state, record))
     state.put_evaluation(
         replace(
             evaluation,

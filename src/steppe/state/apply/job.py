@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from steppe.model.job import Job, JobRecord, Source, Version
 from steppe.state import changes
+from steppe.state.apply import dependencies
 from steppe.state.state import State
-from steppe.state.summary import job_status
+from steppe.state.summary import job_ending, job_status
 
 KEPT_VERSIONS = 6  # besides tagged ones and the newest stable one
 KEPT_SCALING_EVENTS = 20  # for each group
@@ -50,12 +51,9 @@ def pass_launch_time(state: State, change: changes.PassLaunchTime) -> None:
     update(state, state.jobs[change.key], last_launch_ns=change.time_ns)
 
 
-def settle_dependencies(state: State, change: changes.SettleDependencies) -> None:
-    update(state, state.jobs[change.key], released=not change.unmet, unmet=change.unmet)
-
-
 def purge(state: State, change: changes.PurgeJob) -> None:
     state.remove_job(change.key)
+    dependencies.announce(state, change.key, "purged")
 
 
 def tag_version(state: State, change: changes.TagVersion) -> None:
@@ -80,6 +78,8 @@ def refresh_statuses(state: State) -> None:
         record = state.jobs.get(key)
         if record and (status := job_status(state, record)) != record.status:
             update(state, record, status=status)
+            if status == "dead" and key in state.dependents:
+                dependencies.announce(state, key, job_ending(state, record))
 
 
 def update(state: State, record: JobRecord, **fields: Any) -> None:
@@ -103,12 +103,13 @@ def _add_version(state: State, job: Job, source: Source | None) -> None:
     )
     version = Version(job, source=source)
     if record is None:
-        state.put_job(JobRecord((version,), modify_index=index, modify_time_ns=time_ns))
+        record = JobRecord((version,), modify_index=index, modify_time_ns=time_ns)
+        state.put_job(dependencies.reviewed(state, record) if job.after else record)
         return
     newest_stable = next((each for each in record.versions if each.stable), None)
     older = (
         each for age, each in enumerate(record.versions, 1) if age < KEPT_VERSIONS or each.tag or each is newest_stable
     )
     # A service that is already running does not wait again for what it came after; batch work runs anew, so it does.
-    released = record.released and job.after == record.job.after and not job.runs_to_completion
-    update(state, record, versions=(version, *older), released=released, unmet="")
+    met = record.met if job.after == record.job.after and not job.runs_to_completion else ()
+    update(state, dependencies.reviewed(state, replace(record, versions=(version, *older), met=met)))

@@ -1,0 +1,79 @@
+"""When a queue that has waited may take room back from those that are over their share."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from steppe.model.base import NEVER, SECOND
+from steppe.model.job import JobKey
+from steppe.scheduler.order.waiting import Head, WaitingRoom, head_of
+from steppe.scheduler.queues.claim import Claim, entitlement
+from steppe.scheduler.queues.fair import FairShares
+from steppe.scheduler.queues.tree import QueueTree
+from steppe.state.state import State
+
+LINES_TRIED = 4  # of each queue in one pass, in case its first can never run
+ALLOCATIONS_PER_CLAIM = 256
+_PAUSE_NS = SECOND  # after a pass that found nothing to take
+
+
+class Claimant(NamedTuple):
+    job: JobKey
+    allocations: int
+    claim: Claim
+
+
+class Claims:
+    def __init__(self, state: State, tree: QueueTree, waiting: WaitingRoom) -> None:
+        self._state, self._tree, self._waiting = state, tree, waiting
+        self.next_ns = NEVER
+        self._not_before_ns = 0
+        self._tried: set[JobKey] = set()  # in this pass
+
+    def note_change(self) -> None:
+        if self._state.settings.preempt_batch and len(self._waiting) and len(self._tree.accounts) > 1:
+            self.next_ns = min(self.next_ns, self._not_before_ns)
+
+    def served(self, job: JobKey) -> None:
+        self._tried.discard(job)
+
+    def take_next(self, now_ns: int) -> Claimant | None:
+        self.next_ns = NEVER
+        state, tree = self._state, self._tree
+        due = list(self._due(now_ns)) if state.settings.preempt_batch else []
+        if due:
+            shares = fair_shares(tree, self._waiting)
+            due.sort(key=lambda head: _fill(tree, shares, head))
+        for head in due:
+            self._tried.add(head.job)
+            job = state.job(head.job)
+            times = entitlement(tree, shares, tree.account_for(head.lines.queue), head.unit)
+            if job and times and (claim := Claim(state, tree, shares, job)).victims:
+                self.next_ns = now_ns
+                return Claimant(head.job, min(times, ALLOCATIONS_PER_CLAIM), claim)
+        self._tried.clear()
+        self._not_before_ns = now_ns + _PAUSE_NS
+        return None
+
+    def _due(self, now_ns: int) -> Iterator[Head]:
+        for lines in self._waiting.queues.values():
+            account = self._tree.account_for(lines.queue)
+            for line in lines.first_sleepers(account.headroom, LINES_TRIED) if not account.paused_by else ():
+                head = head_of(lines, line)
+                blocked = self._state.blocked_evaluation(head.job)
+                if blocked is None or blocked.job_type != "batch" or head.job in self._tried:
+                    continue
+                due_ns = blocked.create_time_ns + self._state.settings.queue_preemption_delay_ns
+                if due_ns <= now_ns:
+                    yield head
+                else:
+                    self.next_ns = min(self.next_ns, due_ns)
+
+
+def fair_shares(tree: QueueTree, waiting: WaitingRoom) -> FairShares:
+    return FairShares(tree, {name: lines.wanted for name, lines in waiting.queues.items() if lines.tickets})
+
+
+def _fill(tree: QueueTree, shares: FairShares, head: Head) -> tuple[float, int]:
+    """How much of its fair share the queue has, so that the furthest short goes first."""
+    account = tree.account_for(head.lines.queue)
+    return (tree.share(account.live) / (shares.fair.get(account) or 1), head.turn)

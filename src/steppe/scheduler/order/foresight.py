@@ -1,0 +1,116 @@
+"""Where, and if run limits tell, when, there will be room for work that does not fit now."""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from steppe.model.base import NEVER
+from steppe.scheduler.ask import Bundle
+from steppe.scheduler.nodedb import rules
+from steppe.scheduler.nodedb.columns import Floats, Ints, Mask, Rows
+from steppe.scheduler.nodedb.database import NodeDatabase
+from steppe.scheduler.nodedb.hold import release_ns
+from steppe.scheduler.nodedb.table import NodeTable, times_fitting
+
+NODES_LOOKED_AT = 128  # at first, of those where something ends soonest
+
+
+class Prospect(NamedTuple):
+    rows: Rows
+    needs: Ints  # on each of them
+    start_ns: int  # NEVER if it depends on work that has no run limit
+
+
+def foresee(db: NodeDatabase, bundle: Bundle) -> Prospect | None:
+    """None unless it would fit in room that is free or that batch work will release."""
+    table = db.table
+    if not table.nodes:
+        return None
+    opens = [db.view(part.ask.site).open for part in bundle.parts]
+    rows = np.flatnonzero(np.logical_or.reduce(opens))
+    packer = _Packer(table, bundle, rows, [each[rows] for each in opens])
+    eventually = packer.pack(table.obtainable(rows), table.fullness[rows])
+    if eventually is None:
+        return None
+    return _by_run_limits(table, packer, rows) or _prospect(rows, eventually, NEVER)
+
+
+def _by_run_limits(table: NodeTable, packer: "_Packer", rows: Rows) -> Prospect | None:
+    firsts = table.by_load(
+        "first release", lambda node, _: min(map(release_ns, table.state.allocations_holding(node.id)), default=NEVER)
+    )[rows]
+    soonest = np.argsort(firsts, kind="stable")[: np.count_nonzero(firsts < NEVER)].tolist()
+    releases: list[tuple[int, int, int, int, int, int]] = []  # the time, the node's position, and four amounts
+    seen, count = 0, NODES_LOOKED_AT + 2 * packer.members
+    while seen < len(soonest):
+        for position in soonest[seen:count]:
+            node = table.nodes[rows[position]]
+            for each in table.state.allocations_holding(node.id):
+                if (time_ns := release_ns(each)) < NEVER:
+                    size = each.group.size
+                    cpu = size.cpu + size.cores * node.fingerprint.core_mhz
+                    releases.append((time_ns, position, cpu, size.memory_mb, size.disk_mb, size.gpu))
+        if found := _earliest(table, packer, rows, np.array(sorted(releases))):
+            return found
+        seen, count = count, 4 * count
+    return None
+
+
+def _earliest(table: NodeTable, packer: "_Packer", rows: Rows, releases: Ints) -> Prospect | None:
+    free, fullest_first = table.free(rows), -table.fullness[rows]  # so that the least free room is held
+
+    def packed(last: int) -> Ints | None:
+        room, gone = free.copy(), releases[: np.searchsorted(releases[:, 0], releases[last, 0], "right")]
+        np.add.at(room, gone[:, 1], gone[:, 2:])
+        return packer.pack(room, fullest_first)
+
+    last = bisect_left(range(len(releases)), True, key=lambda last: packed(last) is not None)
+    needs = packed(last) if last < len(releases) else None
+    return None if needs is None else _prospect(rows, needs, int(releases[last, 0]))
+
+
+def _prospect(rows: Rows, needs: Ints, start_ns: int) -> Prospect:
+    used = needs.any(axis=1)
+    return Prospect(rows[used], needs[used], start_ns)
+
+
+class _Packer:
+    """Puts a bundle on the fewest nodes, by size alone."""
+
+    def __init__(self, table: NodeTable, bundle: Bundle, rows: Rows, opens: list[Mask]) -> None:
+        self.members = sum(part.count for part in bundle.parts)
+        self._parts = [
+            (part, table.needs(part.ask.size, rows), mask) for part, mask in zip(bundle.parts, opens, strict=True)
+        ]
+        self._codes: Ints | None = None
+        if bundle.same:
+            column = rules.attribute_column(table, bundle.same)
+            self._codes = column.codes()[rows]
+            has_value = column.judge("is set", lambda value: value is not None)[rows]
+            self._parts = [(part, needs, mask & has_value) for part, needs, mask in self._parts]
+
+    def pack(self, room: Ints, tie_break: Floats) -> Ints | None:
+        if self._codes is None:
+            return self._pack(room, tie_break, True)
+        possible = np.ones(self._codes.max(initial=0) + 1, np.bool_)
+        for part, needs, mask in self._parts:
+            possible &= np.bincount(self._codes, times_fitting(room, needs) * mask, len(possible)) >= part.count
+        options = (self._pack(room, tie_break, self._codes == code) for code in np.flatnonzero(possible)[:8])
+        return min(
+            (each for each in options if each is not None), key=lambda each: each.any(axis=1).sum(), default=None
+        )
+
+    def _pack(self, room: Ints, tie_break: Floats, among: Mask | bool) -> Ints | None:
+        taken = np.zeros_like(room)
+        for part, needs, mask in self._parts:
+            times = (
+                np.minimum(times_fitting(room - taken, needs), 1 if part.one_per_node else part.count) * mask * among
+            )
+            if times.sum() < part.count:
+                return None
+            order = np.lexsort((tie_break, ~taken.any(axis=1), -times))
+            before = times[order].cumsum() - times[order]
+            times[order] = np.clip(part.count - before, 0, times[order])
+            taken += needs * times[:, None]
+        return taken

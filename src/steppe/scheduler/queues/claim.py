@@ -1,0 +1,101 @@
+"""A queue's claim on room that others use beyond their share, and what it may take for it."""
+
+import heapq
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import msgspec
+
+from steppe.model.allocation import Allocation
+from steppe.model.job import Job
+from steppe.scheduler.queues.fair import TOLERANCE, FairShares
+from steppe.scheduler.queues.tree import ZERO, Account, QueueTree, Vector, plus, times_within
+from steppe.state.state import State
+
+JOBS_SEARCHED = 2000  # of each queue, the latest to have started
+ALLOCATIONS_SEARCHED = 20_000
+
+
+class Victim(msgspec.Struct, eq=False, gc=False):
+    """An allocation, or a gang's members, which go together."""
+
+    allocations: list[Allocation]
+    account: Account
+    amounts: Vector
+
+
+def entitlement(tree: QueueTree, shares: FairShares, account: Account, unit: Vector) -> int:
+    """How many more of this size leave the queue within its fair share, or else its guarantee."""
+    share = shares.fair.get(account, 0) + TOLERANCE
+    cpu, memory_mb, gpu = (int(total * share) for total in tree.capacity)
+    by_share = times_within(plus((cpu, memory_mb, gpu), account.live, -1), unit)
+    amounts = zip(account.guarantee, account.live, unit, strict=True)
+    return max(by_share, min(((due - used) // each for due, used, each in amounts if due and each), default=0))
+
+
+class Claim:
+    def __init__(self, state: State, tree: QueueTree, shares: FairShares, job: Job) -> None:
+        self._state, self._tree, self._shares, self._job = state, tree, shares, job
+        self._claimant = tree.account_for(job.queue_name)
+        self._taken: dict[Account, Vector] = {}
+        self._since = max([job.modify_index, *(queue.modify_index for queue in state.queues.values())])
+        self.victims = list(self._victims())  # newest first
+
+    def allows(self, victims: Iterable[Victim]) -> bool:
+        """Each must come from a queue that is over its fair share, and leave it its guarantee and weighted share."""
+        taken = self._taken.copy()
+        for victim in victims:
+            for account in self._apart(victim.account):
+                before = plus(account.live, taken.get(account, ZERO), -1)
+                after = plus(before, victim.amounts, -1)
+                amounts = zip(after, account.guarantee, victim.amounts, strict=True)
+                if (
+                    not self._is_over(account, before)
+                    or self._tree.share(after) < self._shares.weighted.get(account, 0) - TOLERANCE
+                    or any(left < due and lost for left, due, lost in amounts)
+                ):
+                    return False
+                taken[account] = plus(taken.get(account, ZERO), victim.amounts)
+        return True
+
+    def take(self, victims: Iterable[Victim]) -> None:
+        for victim in victims:
+            for account in self._apart(victim.account):
+                self._taken[account] = plus(self._taken.get(account, ZERO), victim.amounts)
+
+    def start_over(self) -> None:
+        self._taken.clear()
+
+    def _apart(self, leaf: Account) -> list[Account]:
+        """Its queue and those above it that the claimant is not in too."""
+        return [account for account in leaf.path if account not in self._claimant.path]
+
+    def _is_over(self, account: Account, amounts: Vector) -> bool:
+        return self._tree.share(amounts) > self._shares.fair.get(account, 0) + TOLERANCE
+
+    def _victims(self) -> Iterator[Victim]:
+        state, streams = self._state, list[Iterator[Allocation]]()
+        for name, scope in state.queue_scopes.items():
+            leaf = self._tree.account_for(name)
+            if leaf is not self._claimant and all(self._is_over(each, each.live) for each in self._apart(leaf)):
+                keys = islice(reversed(scope.jobs), JOBS_SEARCHED)
+                streams += (
+                    map(state.allocations.__getitem__, reversed(state.job_scope(key).allocations)) for key in keys
+                )
+        gangs = set()
+        for each in islice(heapq.merge(*streams, key=lambda each: -each.create_index), ALLOCATIONS_SEARCHED):
+            job = each.job
+            if not (each.live and job.preemptible and job.type == "batch") or job.key in gangs:
+                continue
+            members = state.gang_of(each)
+            if each.roster:
+                gangs.add(job.key)
+            # What preempted others while this job was already waiting is safe from it, so no cycle can form.
+            if each.create_index > self._since and any(member.preempted for member in members):
+                continue
+            amounts = ZERO
+            for member in members:
+                amounts = plus(amounts, self._tree.charge(member.group.size))
+            victim = Victim(members, self._tree.account_for(job.queue_name), amounts)
+            if victim.account is not self._claimant and self.allows([victim]):
+                yield victim

@@ -1,0 +1,30 @@
+"""Jobs that come after others. A verdict is recorded in the entry that brings it about, so none can be missed."""
+
+from msgspec.structs import replace
+
+from steppe.model.job import Ending, JobKey, JobRecord, Unmet
+from steppe.state.state import State
+from steppe.state.summary import job_ending
+
+
+def reviewed(state: State, record: JobRecord) -> JobRecord:
+    """With what is already known of the jobs that it still awaits."""
+    record = replace(record, unmet=None)
+    for dependency in () if record.job.is_template or record.job.stop else record.awaited:
+        other = state.jobs.get((record.job.namespace, dependency.job))
+        if other and other.status == "dead":
+            record = _judged(record, dependency.job, job_ending(state, other))
+    return record
+
+
+def announce(state: State, key: JobKey, ending: Ending) -> None:
+    for dependent in list(state.dependents.get(key, ())):
+        record = _judged(state.jobs[dependent], key[1], ending)
+        state.put_job(replace(record, modify_index=state.index, modify_time_ns=state.effects.time_ns))
+
+
+def _judged(record: JobRecord, job_id: str, ending: Ending) -> JobRecord:
+    dependency = next(each for each in record.job.after if each.job == job_id)
+    if dependency.is_met_by(ending):
+        return replace(record, met=(*record.met, job_id))
+    return replace(record, unmet=record.unmet or Unmet(dependency, ending))
