@@ -36,4 +36,7 @@ class Journal(Protocol):
     async def compact(self, index: int) -> None:
         """Drop all that the snapshot at this index makes needless: older snapshots, and the batches up to it."""
 
+    async def reclaimable(self, index: int) -> int:
+        """How many bytes `compact` would drop."""
+
     async def close(self) -> None: ...

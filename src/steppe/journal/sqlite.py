@@ -69,6 +69,13 @@ class SqliteJournal:
         await self._delete("snapshot_parts", "at < ?", index, rows=8)
         await self._delete("batches", "last <= ?", index)
 
+    async def reclaimable(self, index: int) -> int:
+        sums = [
+            f"(SELECT total(length(data)) FROM {each})"
+            for each in ("snapshot_parts WHERE at < ?", "batches WHERE last <= ?")
+        ]
+        return int((await self._execute(f"SELECT {' + '.join(sums)}", index, index))[0][0])
+
     async def close(self) -> None:
         await self._run(self._db.close)
         self._thread.shutdown()

@@ -1,12 +1,14 @@
 """Keeps the journal short. A snapshot is written once the entries since the last one outweigh it.
 
-So the cost of snapshots stays in proportion to the writes, and a restart reads twice the state at most.
+So the cost of snapshots stays in proportion to the writes, and a restart reads twice the state at most. What the
+snapshot makes needless is dropped once history has read it, or when that would be too much to keep.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
 
 from steppe.journal.base import Journal, JournalError
 from steppe.journal.replay import Recovery, pack
@@ -19,26 +21,43 @@ _RETRY_SECONDS = 30.0
 _log = logging.getLogger(__name__)
 
 
+class Hold(NamedTuple):
+    """A claim on the journal by those who read it behind the server."""
+
+    index: Callable[[], int | None]  # they need the entries after this, and a snapshot from no later; None for nothing
+    max_bytes: int
+
+
+NO_HOLD = Hold(lambda: None, 0)
+
+
 class Compactor:
-    def __init__(self, journal: Journal, commits: Commits, recovery: Recovery, least_bytes: int = LEAST_BYTES) -> None:
+    def __init__(
+        self, journal: Journal, commits: Commits, recovery: Recovery, hold: Hold, least_bytes: int = LEAST_BYTES
+    ) -> None:
         self.snapshots = 0
         self._journal, self._commits, self._state = journal, commits, recovery.state
-        self._least_bytes = least_bytes
+        self.held_bytes = 0  # that only the hold keeps
+        self._hold, self._least_bytes = hold, least_bytes
+        self._is_trimmed = False
+        self._trimmed_to = self._measured_at = 0
         self._snapshot_bytes = recovery.snapshot_bytes
         self._covered_bytes = -recovery.entry_bytes  # how much had been written at the last snapshot
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
-            if self._commits.bytes_written - self._covered_bytes < max(self._least_bytes, self._snapshot_bytes):
-                continue
             try:
-                await self._compact()
+                if not self._is_trimmed:  # first, since it may free the room that a snapshot needs
+                    await self._trim()
+                if self._commits.bytes_written - self._covered_bytes >= max(self._least_bytes, self._snapshot_bytes):
+                    await self._write_snapshot()
+                    await self._trim()
             except JournalError as error:  # the entries are all still there, so scheduling can go on
                 _log.warning("Could not write a snapshot: %s", error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _compact(self) -> None:
+    async def _write_snapshot(self) -> None:
         began, snapshot = time.monotonic(), Snapshot(self._state)
         await self._commits.settle()
         covered_bytes, snapshot_bytes = self._commits.bytes_written, 0
@@ -52,6 +71,24 @@ class Compactor:
         if snapshot.index not in await self._journal.snapshots():
             await self._journal.write_snapshot(snapshot.index, counted())
         self._covered_bytes, self._snapshot_bytes = covered_bytes, snapshot_bytes
-        await self._journal.compact(snapshot.index)
         self.snapshots += 1
         _log.debug("Wrote a snapshot at index %d in %.1f s", snapshot.index, time.monotonic() - began)
+
+    async def _trim(self) -> None:
+        self._is_trimmed = False
+        snapshots, needed = await self._journal.snapshots(), self._hold.index()
+        latest = max(snapshots, default=0)
+        if needed is not None and needed < latest:
+            await self._drop_to(max((index for index in snapshots if index <= needed), default=0))
+            if self._measured_at != latest:
+                self.held_bytes, self._measured_at = await self._journal.reclaimable(latest), latest
+            if self.held_bytes <= self._hold.max_bytes:
+                return
+            _log.warning("Too much journal has waited for history or a sink, which will have a gap up to %d.", latest)
+        await self._drop_to(latest)
+        self._is_trimmed, self.held_bytes = True, 0
+
+    async def _drop_to(self, index: int) -> None:
+        if index > self._trimmed_to:
+            await self._journal.compact(index)
+            self._trimmed_to, self._measured_at = index, 0

@@ -12,6 +12,7 @@ from steppe.journal.base import Journal, JournalError
 from steppe.journal.replay import pack, recover
 from steppe.model.errors import Conflict, Invalid, Unavailable
 from steppe.model.job import JobType
+from steppe.server.compactor import NO_HOLD, Hold
 from steppe.server.guard import CostGuard
 from steppe.server.keyring import Keyring
 from steppe.server.term import Term
@@ -24,11 +25,13 @@ _log = logging.getLogger(__name__)
 
 
 class Server:
-    def __init__(self, journal: Journal, settings: ServerSettings, region: str, keyring: Keyring) -> None:
+    def __init__(
+        self, journal: Journal, settings: ServerSettings, region: str, keyring: Keyring, hold: Hold = NO_HOLD
+    ) -> None:
         self.settings, self.region, self.keyring = settings, region, keyring
         self.schedulers = 0
         self.job_types: tuple[JobType, ...] = ()
-        self._journal = journal
+        self._journal, self._hold = journal, hold
         self._guard = CostGuard()
         self._term: Term | None = None
         self._trouble = "The server is still reading its journal. Try again shortly."
@@ -59,7 +62,9 @@ class Server:
         gc.collect()  # the last term's state, before its successor is built
         recovery = await recover(self._journal)
         self.keyring.require_keys_of(recovery.state.variables.values())
-        term = self._term = Term(self._journal, recovery, self.settings, self.region, self._guard, self.keyring)
+        term = self._term = Term(
+            self._journal, recovery, self.settings, self.region, self._guard, self.keyring, self._hold
+        )
         term.leader.scheduling.configure(self.schedulers, self.job_types)
         if (first := self.settings.default_scheduler_config) and term.state.index == FIRST_INDEX:
             term.change("agent", lambda draft: cluster.put_settings(draft, first))
@@ -101,7 +106,6 @@ class Server:
         (state, done), self._restoring = self._restoring, None
         try:
             await self._journal.write_snapshot(state.index, pack(Snapshot(state)))
-            await self._journal.compact(state.index)
             del state
             await self.start()
         except JournalError as error:

@@ -7,7 +7,6 @@ from random import Random
 from typing import TypeVar
 
 from steppe.config.settings import ServerSettings
-from steppe.control.agenda import NEVER
 from steppe.control.draft import Draft
 from steppe.control.leader import Leader, Rules, StateSpoiled
 from steppe.control.scheduling import Guard
@@ -15,12 +14,13 @@ from steppe.control.watchers.collector import Retention
 from steppe.control.watchers.heartbeats import HeartbeatRules
 from steppe.journal.base import Journal
 from steppe.journal.replay import Recovery
-from steppe.model.base import SECOND
+from steppe.model.base import NEVER, SECOND
 from steppe.model.errors import Unavailable
 from steppe.server.commits import Commits
-from steppe.server.compactor import Compactor
+from steppe.server.compactor import Compactor, Hold
 from steppe.server.keyring import Keyring
 from steppe.server.lookups import Lookups
+from steppe.server.recent import Recent
 from steppe.server.sessions import Sessions
 from steppe.server.watches import Watches
 from steppe.state.effects import Effects
@@ -41,17 +41,19 @@ class Term:
         region: str,
         guard: Guard,
         keyring: Keyring,
+        hold: Hold,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._turned_ns = time.time_ns()
         self.state = recovery.state
         self.watches = Watches()
+        self.recent = Recent(self.state.index)
         self.commits = Commits(journal, self.state.index, self._reveal)
         self.leader = Leader(
             self.state, _rules(settings), now_ns=self._turned_ns, rng=Random(), record=self._record, guard=guard
         )
         self.sessions = Sessions(self, region, Lookups(self.state, self.watches, self.commits, keyring))
-        self.compactor = Compactor(journal, self.commits, recovery)
+        self.compactor = Compactor(journal, self.commits, recovery, hold)
         self.ended: str | None = None  # why, in words for whoever was waiting
         self._failure: asyncio.Future[None] = self._loop.create_future()
         self._turn_is_due = False
@@ -99,6 +101,7 @@ class Term:
             self.ended = why
             self.commits.abandon(why)
             self.watches.wake_all()
+            self.recent.wake()
             self.sessions.hang_up()
         if self._timer:
             self._timer.cancel()
@@ -111,6 +114,7 @@ class Term:
 
     def _reveal(self, batch: list[Effects]) -> None:
         self.sessions.reveal(batch)
+        self.recent.add(batch)
         self.wake()
 
     def _turn(self) -> None:
