@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 class Hold(NamedTuple):
     """A claim on the journal by those who read it behind the server."""
 
-    index: Callable[[], int | None]  # they need the entries after this, and a snapshot from no later; None for nothing
+    needed: Callable[[], int | None]  # the entries after this index, and a snapshot from no later; None for nothing
     max_bytes: int
 
 
@@ -76,7 +76,7 @@ class Compactor:
 
     async def _trim(self) -> None:
         self._is_trimmed = False
-        snapshots, needed = await self._journal.snapshots(), self._hold.index()
+        snapshots, needed = await self._journal.snapshots(), self._hold.needed()
         latest = max(snapshots, default=0)
         if needed is not None and needed < latest:
             await self._drop_to(max((index for index in snapshots if index <= needed), default=0))
