@@ -14,7 +14,8 @@ from steppe.api.http.dispatch import Dispatcher
 from steppe.api.http.routing import Router
 from steppe.api.routes.table import ROUTES
 from steppe.config.settings import AgentSettings
-from steppe.journal.sqlite import SqliteJournal
+from steppe.history.service import History
+from steppe.journal.location import Location, open_journal
 from steppe.link.messages import LINK_PATH
 from steppe.model.errors import Unavailable
 from steppe.server.keyring import Keyring
@@ -33,12 +34,15 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
     identity = Identity(settings.name, settings.datacenter, _ANY_ADDRESS.get(host, host), number, dev=settings.dev)
     url = f"http://{identity.address}"
 
-    journal = SqliteJournal(settings.data_dir / "server")
+    folder = settings.data_dir / "server"
+    location = Location(str(folder))
+    history = History(settings.history, location, folder)
+    journal = await open_journal(location)
     stack.push_async_callback(journal.close)
-    keyring = Keyring(settings.server.keyring_file or settings.data_dir / "server" / "keyring")
-    server = Server(journal, settings.server, settings.region, keyring)
+    keyring = Keyring(settings.server.keyring_file or folder / "keyring")
+    server = Server(journal, settings.server, settings.region, keyring, history.hold)
     await server.start()
-    dispatcher = Dispatcher(Router(ROUTES), server, identity)
+    dispatcher = Dispatcher(Router(ROUTES), server, history, identity)
     open_to_all = asyncio.Event()
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
@@ -47,8 +51,10 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
             await open_to_all.wait()
         return await dispatcher(request)
 
+    await stack.enter_async_context(running(history.run(), stopping))
     await stack.enter_async_context(listener.serving(port, handle))
     await stack.enter_async_context(running(server.run(), stopping))
+    stack.push_async_callback(_finish_history, history, server)
     if settings.node:
         from steppe.node.agent import NodeAgent
 
@@ -61,6 +67,11 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
     open_to_all.set()
     _log.info("Steppe is ready at %s", url)
     return url
+
+
+async def _finish_history(history: History, server: Server) -> None:
+    with contextlib.suppress(Unavailable):
+        await history.finish(server.term.commits.applied)
 
 
 async def _joined(server: Server, node_id: str, stopping: asyncio.Event) -> None:

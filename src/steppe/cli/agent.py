@@ -26,6 +26,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--servers", metavar="URL[,URL...]", help="The servers that a node joins.")
 @click.option("--config", multiple=True, type=_PATH, metavar="PATH", help="A file or folder of agent HCL. May repeat.")
 @click.option("--data-dir", type=_PATH, metavar="DIR", help="Where to keep data. With -dev, a temporary folder.")
+@click.option("--history", metavar="URL|off", help="Keep history in PostgreSQL, or none. Default: in the data folder.")
 @click.option("--bind", "bind_address", metavar="ADDRESS", help="Where a server listens. Default: 127.0.0.1.")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Its port. Default: 4646.")
 @click.option("--node", "name", metavar="NAME", help="The agent's name. Default: the host's.")
@@ -55,7 +56,13 @@ def agent(job_files: tuple[str, ...], **flags: Any) -> None:
 
 
 def _settings(
-    dev: bool, server: bool, client: bool, servers: str | None, config: tuple[Path, ...], **overrides: Any
+    dev: bool,
+    server: bool,
+    client: bool,
+    servers: str | None,
+    history: str | None,
+    config: tuple[Path, ...],
+    **overrides: Any,
 ) -> "AgentSettings":
     from steppe.config.files import load_settings
 
@@ -68,6 +75,10 @@ def _settings(
             raise Invalid("-servers tells a node where to join, so it needs -client.")
         urls = tuple(url.strip() for url in servers.split(",") if url.strip())
         settings = replace(settings, node=replace(settings.node, servers=urls))
+    if history is not None:
+        if not settings.server:
+            raise Invalid("Only a server keeps history, so -history needs -server or -dev.")
+        settings = replace(settings, history=replace(settings.history, store=history))
     if not settings.server and (overrides["port"] is not None or overrides["bind_address"]):
         warnings.append("A node listens on no port, so -bind and -port have no effect.")
     for warning in warnings:

@@ -96,6 +96,7 @@ class Api:
     def __init__(self, settings: Settings, on_broker_paused: Callable[[], None] | None = None) -> None:
         self.settings = settings
         self.broker_paused = False  # as of the latest answer
+        self.at: int | None = None  # an index or a time, if every read is to be of the past
         self._on_broker_paused = on_broker_paused
         self._connections = Connections(settings)
         self._base = urlsplit(settings.address).path
@@ -226,7 +227,7 @@ class Api:
 
     def _target(self, path: str, params: Params) -> str:
         given = {name: value for name, value in params.items() if value is not None}
-        defaults = {"namespace": self.settings.namespace, "region": self.settings.region}
+        defaults = {"namespace": self.settings.namespace, "region": self.settings.region, "at": self.at}
         query = {name: value for name, value in defaults.items() if value} | given
         text = {name: str(value).lower() if isinstance(value, bool) else value for name, value in query.items()}
         return self._base + path + (f"?{urlencode(text, doseq=True, errors='surrogateescape')}" if text else "")

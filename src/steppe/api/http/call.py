@@ -1,6 +1,7 @@
 """One request, and all that its handler may do with the server."""
 
 import asyncio
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,19 +11,25 @@ from steppe.api.filter.predicate import Kind
 from steppe.api.http.access import Caller, Permission
 from steppe.api.http.listing import Listing, Position, encode_list, select
 from steppe.api.http.parameters import read_number
-from steppe.api.shapes.base import Json
+from steppe.api.http.recall import Recall
+from steppe.api.shapes.base import Json, timestamp
 from steppe.control.draft import Draft
 from steppe.hcl.duration import parse_duration
+from steppe.history.read.past import Past
+from steppe.history.read.reader import Reader
+from steppe.history.service import History
 from steppe.model.base import MINUTE, SECOND
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Forbidden, Invalid, Unavailable
 from steppe.model.job import JobKey
+from steppe.moment import Moment, read_moment
 from steppe.server.server import Server
 from steppe.server.term import Term
 from steppe.state.state import State
 
 DEFAULT_WAIT_NS, LONGEST_WAIT_NS = 5 * MINUTE, 10 * MINUTE
 ALL_NAMESPACES = "*"
+_CLOCK_SKEW_NS = MINUTE  # by which a caller's "now" may be ahead
 
 T = TypeVar("T")
 
@@ -51,9 +58,17 @@ class Encoded(NamedTuple):
 
 class Call:
     def __init__(
-        self, request: web.BaseRequest, server: Server, identity: Identity, caller: Caller, needs: Permission
+        self,
+        request: web.BaseRequest,
+        server: Server,
+        history: History,
+        identity: Identity,
+        caller: Caller,
+        needs: Permission,
     ) -> None:
         self.request, self.server, self.identity, self.caller, self.needs = request, server, identity, caller, needs
+        self.history = history
+        self.past: Past | None = None  # if the call asks about one
         self.query: Mapping[str, str] = request.query if request.query_string else {}
         self.headers: dict[str, str] = {}
         self.status = 200
@@ -70,7 +85,7 @@ class Call:
 
     @property
     def state(self) -> State:
-        return self.term.state
+        return self.past.state if self.past else self.term.state
 
     @property
     def has_seen_state(self) -> bool:
@@ -112,7 +127,7 @@ class Call:
 
     async def watch(self, topic: Hashable, index_now: Callable[[], int]) -> None:
         """If this is a blocking query, wait until what it reads is newer than its index, or its time is up."""
-        if self.query:
+        if self.query and not self.past:
             seen = read_number("index", self.query.get("index") or "0")
             loop = asyncio.get_running_loop()
             deadline = loop.time() + self._wait_ns() / SECOND
@@ -147,6 +162,28 @@ class Call:
         if next_token:
             self.headers["X-Nomad-NextToken"] = next_token
         return Encoded(await encode_list(page, shapes))
+
+    # Reading history
+
+    def moment(self, text: str) -> Moment:
+        return read_moment(text, time.time_ns())
+
+    async def history_reader(self) -> Reader:
+        """It has all that was durable when the call came, unless history has fallen behind."""
+        return await self.history.reader(self.caller, self.term.commits.durable)
+
+    async def go_back(self, moment: Moment, recall: Recall, asked: Mapping[str, str]) -> None:
+        """From here on `state` is that of the past, with as much in it as `recall` loads."""
+        latest = self.term.commits.applied
+        if not moment.is_time and moment.number > latest:
+            raise Invalid(f"Index {moment.number} is yet to come: the latest is {latest}.")
+        if moment.is_time and moment.number > time.time_ns() + _CLOCK_SKEW_NS:
+            raise Invalid(f"{timestamp(moment.number)} is yet to come. Check the time and its zone.")
+        await self.term.commits.settle()
+        past = await self.history.past(self.caller, moment, latest)
+        namespace = "" if self.namespace == ALL_NAMESPACES else self.namespace
+        await recall(past, {**self.query, **asked, "namespace": namespace})
+        self.past = past
 
     # Writing
 

@@ -1,6 +1,7 @@
 """From a request to its response. No answer that reflects the state, errors included, is sent before it is durable."""
 
 import logging
+from collections.abc import Mapping
 from urllib.parse import unquote
 
 import msgspec
@@ -9,7 +10,8 @@ from aiohttp import web
 from steppe.api.http.access import CAPABILITIES, Anyone
 from steppe.api.http.call import Call, Encoded, Identity
 from steppe.api.http.parameters import read_body
-from steppe.api.http.routing import Router
+from steppe.api.http.routing import Route, Router
+from steppe.history.service import History
 from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable, did_you_mean
 from steppe.server.server import Server
 
@@ -22,9 +24,9 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Dispatcher:
-    def __init__(self, router: Router, server: Server, identity: Identity) -> None:
+    def __init__(self, router: Router, server: Server, history: History, identity: Identity) -> None:
         self.identity = identity
-        self._router, self._server = router, server
+        self._router, self._server, self._history = router, server, history
         self._caller = Anyone()
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -33,11 +35,13 @@ class Dispatcher:
         if isinstance(found, list):
             return self._no_route(request.method, path, found)
         route, placeholders = found
-        call = Call(request, self._server, self.identity, self._caller, route.needs)
+        call = Call(request, self._server, self._history, self.identity, self._caller, route.needs)
         try:
             try:
                 self._check(call)
                 arguments = route.arguments(placeholders, call.query)
+                if call.query and "at" in call.query:
+                    await _go_back(call, route, placeholders)
                 if route.body:
                     arguments["body"] = read_body(await read_bytes(request, MAX_BODY_BYTES), route.body)
                 result = await route.handler(call, **arguments)
@@ -63,8 +67,6 @@ class Dispatcher:
             region = call.query.get("region")
             if region and region not in (self._server.region, "global"):
                 raise Invalid(f'No path to region "{region}": this cluster is region "{self._server.region}".')
-            if "at" in call.query:
-                raise Invalid('This server keeps no history, so it cannot answer for a past time. Leave out "at".')
 
     def _no_route(self, method: str, path: str, allowed: list[str]) -> web.Response:
         if allowed:
@@ -73,6 +75,13 @@ class Dispatcher:
         hint = did_you_mean(path[:200], {route.path for route in self._router.routes})
         text = f"There is no route {unquote(path)}.{hint} /v1/openapi.json lists them all."
         return web.Response(status=404, body=_bytes(text), headers=_TEXT)
+
+
+async def _go_back(call: Call, route: Route, placeholders: Mapping[str, str]) -> None:
+    if route.past is None:
+        raise Invalid(f'{call.request.method} {route.path} cannot answer for the past. Leave out "at".')
+    asked = {name: unquote(text) for name, text in placeholders.items()}
+    await call.go_back(call.moment(call.query["at"]), route.past, asked)
 
 
 def status_of(refusal: Refusal) -> int:
@@ -98,7 +107,9 @@ def _headers(call: Call) -> dict[str, str]:
         headers["X-Nomad-Index"] = str(call.index or call.state.index)
         headers["X-Nomad-KnownLeader"] = "true"
         headers["X-Nomad-LastContact"] = "0"
-        if call.state.settings.broker_paused:
+        if call.past:
+            headers["X-Steppe-At-Index"] = str(call.past.index)
+        elif call.state.settings.broker_paused:
             headers["X-Steppe-Broker-Paused"] = "true"
     return headers
 

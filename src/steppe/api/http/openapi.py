@@ -53,6 +53,8 @@ def _parameters(route: Route) -> list[Json]:
         found["namespace"] = (str, False)
     if route.methods == ("GET",):
         found = {"index": (int, False), "wait": (str, False)} | found
+    if route.past:
+        found["at"] = (str, False)
     if route.lists:
         found |= {field.name: (field.type, False) for field in msgspec.structs.fields(Listing)}
     return [

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from steppe.api.http.access import Permission
 from steppe.api.http.listing import Listing
 from steppe.api.http.parameters import Body, Reader, is_body, reader_for
+from steppe.api.http.recall import Recall
 from steppe.model.errors import Invalid
 
 Handler = Callable[..., Awaitable[Any]]
@@ -26,8 +27,10 @@ class Parameter(NamedTuple):
 class Route:
     """A handler takes the call, then by name its placeholders, a `Body`, a `Listing` and query parameters."""
 
-    def __init__(self, methods: tuple[str, ...], template: str, needs: Permission, handler: Handler) -> None:
-        self.methods, self.needs, self.handler = methods, needs, handler
+    def __init__(
+        self, methods: tuple[str, ...], template: str, needs: Permission, handler: Handler, past: Recall | None
+    ) -> None:
+        self.methods, self.needs, self.handler, self.past = methods, needs, handler, past
         self.path = template.replace("+}", "}")
         self.pattern = re.compile(
             _PLACEHOLDER.sub(lambda match: f"(?P<{match[1]}>{'.+' if match[2] else '[^/]+'})", template)
@@ -61,8 +64,9 @@ class Route:
 class Routes(list[Route]):
     """The routes of one module."""
 
-    def get(self, template: str, needs: Permission) -> Callable[[H], H]:
-        return self._add(("GET",), template, needs)
+    def get(self, template: str, needs: Permission, *, past: Recall | None = None) -> Callable[[H], H]:
+        """With `past`, which loads what the handler reads, the route takes `?at=`."""
+        return self._add(("GET",), template, needs, past)
 
     def put(self, template: str, needs: Permission) -> Callable[[H], H]:
         return self._add(("PUT", "POST"), template, needs)  # Nomad's clients use both
@@ -70,9 +74,11 @@ class Routes(list[Route]):
     def delete(self, template: str, needs: Permission) -> Callable[[H], H]:
         return self._add(("DELETE",), template, needs)
 
-    def _add(self, methods: tuple[str, ...], template: str, needs: Permission) -> Callable[[H], H]:
+    def _add(
+        self, methods: tuple[str, ...], template: str, needs: Permission, past: Recall | None = None
+    ) -> Callable[[H], H]:
         def add(handler: H) -> H:
-            self.append(Route(methods, template, needs, handler))
+            self.append(Route(methods, template, needs, handler, past))
             return handler
 
         return add

@@ -73,7 +73,9 @@ async def health(call: Call) -> Json:
     except Unavailable as trouble:
         call.status = 503
         return {"server": {"ok": False, "message": str(trouble)}}
-    answer = {"server": {"ok": True, "message": "ok"}}
+    answer: Json = {"server": {"ok": True, "message": "ok"}}
+    if call.history.feeders:  # never a reason for 503, since scheduling goes on without it
+        answer["history"] = call.history.health(call.server.term.commits.durable)
     if node_id := call.identity.node_id:
         joined = node_id in sessions
         answer["client"] = {"ok": joined, "message": "ok" if joined else "The node has not joined."}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from steppe.api.filter import kinds
+from steppe.api.http import recall
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.listing import Listing, by_creation
 from steppe.api.http.routing import Routes
@@ -29,7 +30,8 @@ async def _listed(
     resources: bool,
     task_states: bool,
 ) -> Encoded:
-    node_of, usage_of = call.state.nodes.get, call.term.sessions.usage_of
+    node_of = call.state.nodes.get
+    usage_of = (lambda _: None) if call.past else call.term.sessions.usage_of  # measured, and never stored
 
     def entries(part: Sequence[Allocation]) -> list[AllocationEntry]:
         return allocation_entries(part, node_of, resources=resources, task_states=task_states, usage_of=usage_of)
@@ -40,7 +42,7 @@ async def _listed(
     )
 
 
-@routes.get("/v1/allocations", "read-job")
+@routes.get("/v1/allocations", "read-job", past=recall.allocations)
 async def list_(call: Call, listing: Listing, resources: bool = False, task_states: bool = True) -> Encoded:
     """List allocations, oldest first."""
     visible = call.visible()
@@ -49,7 +51,7 @@ async def list_(call: Call, listing: Listing, resources: bool = False, task_stat
     return await _listed(call, listing, found, lambda each: visible(each.job.namespace), resources, task_states)
 
 
-@routes.get("/v1/job/{job_id+}/allocations", "read-job")
+@routes.get("/v1/job/{job_id+}/allocations", "read-job", past=recall.job_allocations)
 async def of_job(
     call: Call, job_id: str, listing: Listing, all: bool = False, resources: bool = False, task_states: bool = True
 ) -> Encoded:
@@ -64,7 +66,7 @@ async def of_job(
     return await _listed(call, listing, call.state.allocations_of(key), own, resources, task_states)
 
 
-@routes.get("/v1/evaluation/{eval_id}/allocations", "read-job")
+@routes.get("/v1/evaluation/{eval_id}/allocations", "read-job", past=recall.evaluation_allocations)
 async def of_evaluation(call: Call, eval_id: str, listing: Listing, resources: bool = False) -> Encoded:
     """List the allocations that an evaluation placed or updated."""
     key = evaluation.find(call, eval_id).job_key
@@ -73,7 +75,7 @@ async def of_evaluation(call: Call, eval_id: str, listing: Listing, resources: b
     return await _listed(call, listing, found, lambda each: each.eval_id == eval_id, resources, True)
 
 
-@routes.get("/v1/deployment/allocations/{deployment_id}", "read-job")
+@routes.get("/v1/deployment/allocations/{deployment_id}", "read-job", past=recall.deployment_allocations)
 async def of_deployment(call: Call, deployment_id: str, listing: Listing, resources: bool = False) -> Encoded:
     """List a deployment's allocations."""
     key = deployment.find(call, deployment_id).job_key
@@ -82,7 +84,7 @@ async def of_deployment(call: Call, deployment_id: str, listing: Listing, resour
     return await _listed(call, listing, found, lambda each: each.deployment_id == deployment_id, resources, True)
 
 
-@routes.get("/v1/node/{node_id}/allocations", "node:read")
+@routes.get("/v1/node/{node_id}/allocations", "node:read", past=recall.node_allocations)
 async def of_node(call: Call, node_id: str, listing: Listing) -> Encoded:
     """List a node's allocations in full."""
     state = call.state
@@ -98,7 +100,7 @@ async def of_node(call: Call, node_id: str, listing: Listing) -> Encoded:
     )
 
 
-@routes.get("/v1/allocation/{allocation_id}", "read-job")
+@routes.get("/v1/allocation/{allocation_id}", "read-job", past=recall.allocation)
 async def read(call: Call, allocation_id: str) -> Json:
     """Read an allocation, with the job version that it runs."""
     await call.watch_one(find(call, allocation_id).job.key, call.state.allocations, allocation_id)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from steppe.api.filter import kinds
+from steppe.api.http import recall
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.listing import Listing
 from steppe.api.http.parameters import Body
@@ -48,7 +49,7 @@ def _one_name(in_path: str, in_body: str) -> str:
     return in_path or in_body
 
 
-@routes.get("/v1/namespaces", "see-namespace")
+@routes.get("/v1/namespaces", "see-namespace", past=recall.cluster)
 async def list_namespaces(call: Call, listing: Listing) -> Encoded:
     """List namespaces."""
     await call.watch_table("namespaces")
@@ -62,7 +63,7 @@ async def list_namespaces(call: Call, listing: Listing) -> Encoded:
     )
 
 
-@routes.get("/v1/namespace/{name}", "see-namespace")
+@routes.get("/v1/namespace/{name}", "see-namespace", past=recall.cluster)
 async def read_namespace(call: Call, name: str) -> Json:
     """Read a namespace."""
     call.require(name)
@@ -95,7 +96,7 @@ async def delete_namespace(call: Call, name: str) -> Json:
     return call.written()
 
 
-@routes.get("/v1/node/pools", "node:read")
+@routes.get("/v1/node/pools", "node:read", past=recall.cluster)
 async def list_pools(call: Call, listing: Listing) -> Encoded:
     """List node pools."""
     await call.watch_table("pools")
@@ -109,7 +110,7 @@ async def list_pools(call: Call, listing: Listing) -> Encoded:
     )
 
 
-@routes.get("/v1/node/pool/{name}", "node:read")
+@routes.get("/v1/node/pool/{name}", "node:read", past=recall.cluster)
 async def read_pool(call: Call, name: str) -> Json:
     """Read a node pool."""
     await call.watch_one("pools", call.state.pools, name)

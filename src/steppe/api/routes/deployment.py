@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from steppe.api.filter import kinds
+from steppe.api.http import recall
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.listing import Listing, by_creation
 from steppe.api.http.parameters import Body
@@ -41,7 +42,7 @@ def _shapes(found: Sequence[Deployment]) -> list[object]:
     return [deployment_shape(each) for each in found]
 
 
-@routes.get("/v1/deployments", "read-job")
+@routes.get("/v1/deployments", "read-job", past=recall.deployments)
 async def list_(call: Call, listing: Listing) -> Encoded:
     """List deployments, oldest first."""
     visible = call.visible()
@@ -64,20 +65,20 @@ async def _of_job(call: Call, job_id: str, all: bool) -> list[Deployment]:
     return [each for each in reversed(found) if all or job is None or each.job_create_index == job.create_index]
 
 
-@routes.get("/v1/job/{job_id+}/deployments", "read-job")
+@routes.get("/v1/job/{job_id+}/deployments", "read-job", past=recall.job_deployments)
 async def of_job(call: Call, job_id: str, all: bool = False) -> list[object]:
     """List a job's deployments, newest first, and with `all` those of purged jobs that had its id."""
     return _shapes(await _of_job(call, job_id, all))
 
 
-@routes.get("/v1/job/{job_id+}/deployment", "read-job")
+@routes.get("/v1/job/{job_id+}/deployment", "read-job", past=recall.job_deployments)
 async def latest(call: Call, job_id: str) -> object:
     """Read a job's latest deployment, which is null if it has none."""
     found = await _of_job(call, job_id, False)
     return deployment_shape(found[0]) if found else None
 
 
-@routes.get("/v1/deployment/{deployment_id}", "read-job")
+@routes.get("/v1/deployment/{deployment_id}", "read-job", past=recall.deployment)
 async def read(call: Call, deployment_id: str) -> object:
     """Read a deployment."""
     await call.watch_one(find(call, deployment_id).job_key, call.state.deployments, deployment_id)

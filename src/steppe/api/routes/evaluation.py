@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from steppe.api.filter import kinds
+from steppe.api.http import recall
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.listing import Listing, by_creation, select
 from steppe.api.http.parameters import Body
@@ -42,7 +43,7 @@ def _wanted(call: Call, prefix: str, job: str, status: str) -> Callable[[Evaluat
     )
 
 
-@routes.get("/v1/evaluations", "read-job")
+@routes.get("/v1/evaluations", "read-job", past=recall.evaluations)
 async def list_(call: Call, listing: Listing, job: str = "", status: str = "") -> Encoded:
     """List evaluations, oldest first."""
     wanted = _wanted(call, listing.prefix, job, status)
@@ -51,7 +52,7 @@ async def list_(call: Call, listing: Listing, job: str = "", status: str = "") -
     return await call.listed(listing, found, kinds.EVALUATIONS, by_creation, _shapes, wanted, in_order=True)
 
 
-@routes.get("/v1/evaluations/count", "read-job")
+@routes.get("/v1/evaluations/count", "read-job", past=recall.evaluations)
 async def count(call: Call, prefix: str = "", filter: str = "") -> Json:
     """Count evaluations."""
     tests = (Listing(filter=filter).test(kinds.EVALUATIONS), _wanted(call, prefix, "", ""))
@@ -59,7 +60,7 @@ async def count(call: Call, prefix: str = "", filter: str = "") -> Json:
     return call.written(Count=len(await select(list(call.state.evaluations.values()), *tests)))
 
 
-@routes.get("/v1/job/{job_id+}/evaluations", "read-job")
+@routes.get("/v1/job/{job_id+}/evaluations", "read-job", past=recall.job_evaluations)
 async def of_job(call: Call, job_id: str, listing: Listing) -> Encoded:
     """List a job's evaluations, oldest first."""
     key = call.job_key(job_id)
@@ -68,7 +69,7 @@ async def of_job(call: Call, job_id: str, listing: Listing) -> Encoded:
     return await call.listed(listing, found, kinds.EVALUATIONS, by_creation, _shapes, wanted, in_order=True)
 
 
-@routes.get("/v1/evaluation/{eval_id}", "read-job")
+@routes.get("/v1/evaluation/{eval_id}", "read-job", past=recall.evaluation)
 async def read(call: Call, eval_id: str, related: bool = False) -> EvaluationShape:
     """Read an evaluation."""
     key = find(call, eval_id).job_key

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from steppe.api.filter import kinds
+from steppe.api.http import recall
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.listing import Listing, select
 from steppe.api.http.routing import Routes
@@ -47,19 +48,19 @@ async def _watched(call: Call, job_id: str) -> JobRecord:
     return jobs.find(call.state, key)
 
 
-@routes.get("/v1/jobs", "list-jobs")
+@routes.get("/v1/jobs", "list-jobs", past=recall.jobs)
 async def list_(call: Call, listing: Listing, meta: bool = False) -> Encoded:
     """List jobs."""
     return await list_jobs(call, listing, meta=meta)
 
 
-@routes.get("/v1/job/{job_id+}", "read-job")
+@routes.get("/v1/job/{job_id+}", "read-job", past=recall.job)
 async def read(call: Call, job_id: str) -> Json:
     """Read a job's latest version."""
     return job_shape(await _watched(call, job_id))
 
 
-@routes.get("/v1/job/{job_id+}/summary", "read-job")
+@routes.get("/v1/job/{job_id+}/summary", "read-job", past=recall.job_summary)
 async def summary(call: Call, job_id: str) -> SummaryShape:
     """Count a job's allocations and children by status."""
     key = call.job_key(job_id)
@@ -68,7 +69,7 @@ async def summary(call: Call, job_id: str) -> SummaryShape:
     return summary_shape(record.job, job_summary(call.state, record))
 
 
-@routes.get("/v1/job/{job_id+}/versions", "read-job")
+@routes.get("/v1/job/{job_id+}/versions", "read-job", past=recall.job)
 async def versions(
     call: Call, job_id: str, diffs: bool = False, diff_version: int | None = None, diff_tag: str = ""
 ) -> Json:
@@ -88,7 +89,7 @@ async def versions(
     }
 
 
-@routes.get("/v1/job/{job_id+}/version/{number}", "read-job")
+@routes.get("/v1/job/{job_id+}/version/{number}", "read-job", past=recall.job_allocations)
 async def version(call: Call, job_id: str, number: int, create_index: int | None = None) -> Json:
     """Read one version of a job.
 
@@ -116,7 +117,7 @@ async def submission(call: Call, job_id: str, version: int | None = None) -> Jso
     return shape
 
 
-@routes.get("/v1/job/{job_id+}/scale", "read-job-scaling")
+@routes.get("/v1/job/{job_id+}/scale", "read-job-scaling", past=recall.job_allocations)
 async def scale_status(call: Call, job_id: str) -> Json:
     """Read a job's counts and its scaling events."""
     key = call.job_key(job_id)

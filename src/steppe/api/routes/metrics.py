@@ -1,5 +1,6 @@
 """Metrics, worked out when they are asked for. Those that Nomad has keep its names, so that dashboards carry over."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from prometheus_client.registry import Collector
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.routing import Routes
 from steppe.api.shapes.base import Json
+from steppe.history.service import History
 from steppe.model.base import SECOND
 from steppe.server.term import Term
 
@@ -59,6 +61,17 @@ def _figures(term: Term) -> Iterator[Figure]:
     yield Figure("process.cpu_seconds", time.process_time(), "The server's CPU time", True)
 
 
+def _history_figures(history: History, term: Term) -> Iterator[Figure]:
+    named = {"history": history.store} | {
+        f"sink.{re.sub(r'[^A-Za-z0-9]', '_', n)}": s for n, s in history.sinks.items()
+    }
+    for name, feeder in named.items():
+        if feeder:
+            yield Figure(f"steppe.{name}.lag", feeder.lag(term.commits.durable), "Journal entries that it lacks")
+            yield Figure(f"steppe.{name}.up", not feeder.trouble, "0 while it cannot be written")
+    yield Figure("steppe.journal.held_bytes", term.compactor.held_bytes, "Journal that is kept for what lags")
+
+
 class _Collected(Collector):
     def __init__(self, figures: list[Figure]) -> None:
         self._figures = figures
@@ -72,7 +85,7 @@ class _Collected(Collector):
 @routes.get("/v1/metrics", "public")
 async def metrics(call: Call, format: Literal["json", "prometheus"] = "json") -> Json | Encoded:
     """Read the server's metrics."""
-    figures = list(_figures(call.term))
+    figures = [*_figures(call.term), *_history_figures(call.history, call.term)]
     if format == "prometheus":
         registry = CollectorRegistry()
         registry.register(_Collected(figures))

@@ -6,6 +6,7 @@ from typing import Literal
 from aiohttp import web
 
 from steppe.api.filter import kinds
+from steppe.api.http import recall
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.listing import Listing
 from steppe.api.http.parameters import Body
@@ -59,13 +60,13 @@ async def list_nodes(
     )
 
 
-@routes.get("/v1/nodes", "node:read")
+@routes.get("/v1/nodes", "node:read", past=recall.nodes)
 async def list_(call: Call, listing: Listing, resources: bool = False, os: bool = False) -> Encoded:
     """List nodes."""
     return await list_nodes(call, listing, resources=resources, os=os)
 
 
-@routes.get("/v1/node/{node_id}", "node:read")
+@routes.get("/v1/node/{node_id}", "node:read", past=recall.node)
 async def read(call: Call, node_id: str) -> Json:
     """Read a node. Its `HTTPAddr` is the server's, which relays all that is asked of a node."""
     await call.watch_one(node_id, call.state.nodes, node_id)

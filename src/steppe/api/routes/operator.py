@@ -6,6 +6,7 @@ import hashlib
 
 from msgspec.structs import replace
 
+from steppe.api.http import recall
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.dispatch import read_bytes
 from steppe.api.http.parameters import Body
@@ -40,7 +41,7 @@ class SchedulerRequest(Body, frozen=True):
     HoldLapse: int | None = None
 
 
-@routes.get("/v1/operator/scheduler/configuration", "operator:read")
+@routes.get("/v1/operator/scheduler/configuration", "operator:read", past=recall.cluster)
 async def read_configuration(call: Call) -> Json:
     """Read the scheduler's configuration."""
     await call.watch_table("settings")

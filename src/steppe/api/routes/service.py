@@ -3,6 +3,7 @@
 import re
 
 from steppe.api.filter import kinds
+from steppe.api.http import recall
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.listing import Listing
 from steppe.api.http.routing import Routes
@@ -48,7 +49,7 @@ def _chosen(instances: list[ServiceInstance], choice: str) -> list[ServiceInstan
     return instances[: int(match[1])]
 
 
-@routes.get("/v1/job/{job_id+}/services", "read-job")
+@routes.get("/v1/job/{job_id+}/services", "read-job", past=recall.job_allocations)
 async def of_job(call: Call, job_id: str) -> list[Json]:
     """List what a job's allocations have registered."""
     key = call.job_key(job_id)
@@ -56,7 +57,7 @@ async def of_job(call: Call, job_id: str) -> list[Json]:
     return list(map(service_shape, instances_in(call.state, call.state.allocations_of(key))))
 
 
-@routes.get("/v1/allocation/{allocation_id}/services", "read-job")
+@routes.get("/v1/allocation/{allocation_id}/services", "read-job", past=recall.allocation)
 async def of_allocation(call: Call, allocation_id: str) -> list[Json]:
     """List what an allocation has registered."""
     allocation.find(call, allocation_id)

@@ -1,0 +1,128 @@
+"""What each kind of read needs of the past. A route that names one of these as its `past` takes `?at=`.
+
+Its handler then finds in `call.state` what was loaded here, and works as it does for the present. Each function is
+given the route's placeholders and query, with "namespace" always set, and empty for all.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from steppe.history.read.past import Past
+from steppe.history.topic import Topic
+from steppe.history.topics import (
+    ALLOCATIONS,
+    DEPLOYMENTS,
+    EVALUATIONS,
+    JOBS,
+    NAMESPACES,
+    NODES,
+    POOLS,
+    QUEUES,
+    SETTINGS,
+)
+from steppe.model.allocation import Allocation
+
+Asked = Mapping[str, str]
+Recall = Callable[[Past, Asked], Awaitable[None]]
+
+_COUNTED: tuple[Topic[Any], ...] = (ALLOCATIONS, EVALUATIONS)
+
+
+async def job(past: Past, asked: Asked) -> None:
+    await past.load(JOBS, keys=[asked["job_id"]], namespace=asked["namespace"])
+
+
+async def jobs(past: Past, asked: Asked) -> None:
+    """With what their summaries count. A child's id begins with its parent's, so a prefix finds both."""
+    for topic in (JOBS, *_COUNTED):
+        await past.load(topic, job_prefix=asked.get("prefix", ""), namespace=asked["namespace"])
+
+
+async def job_summary(past: Past, asked: Asked) -> None:
+    await job(past, asked)
+    await past.load(JOBS, prefix=f"{asked['job_id']}/", namespace=asked["namespace"])  # its children
+    for topic in _COUNTED:
+        await past.load(topic, job=asked["job_id"], namespace=asked["namespace"])
+
+
+async def job_allocations(past: Past, asked: Asked) -> None:
+    await job(past, asked)
+    await _nodes_of(past, await past.load(ALLOCATIONS, job=asked["job_id"], namespace=asked["namespace"]))
+
+
+async def job_evaluations(past: Past, asked: Asked) -> None:
+    await past.load(EVALUATIONS, job=asked["job_id"], namespace=asked["namespace"])
+
+
+async def job_deployments(past: Past, asked: Asked) -> None:
+    await job(past, asked)
+    await past.load(DEPLOYMENTS, job=asked["job_id"], namespace=asked["namespace"])
+
+
+async def allocation(past: Past, asked: Asked) -> None:
+    await _nodes_of(past, await past.load(ALLOCATIONS, keys=[asked["allocation_id"]]))
+
+
+async def allocations(past: Past, asked: Asked) -> None:
+    await _nodes_of(past, await past.load(ALLOCATIONS, prefix=asked.get("prefix", ""), namespace=asked["namespace"]))
+
+
+async def evaluation(past: Past, asked: Asked) -> None:
+    for found in await past.load(EVALUATIONS, keys=[asked["eval_id"]]):
+        if "related" in asked:
+            await past.load(EVALUATIONS, job=found.job_id, namespace=found.namespace)
+
+
+async def evaluations(past: Past, asked: Asked) -> None:
+    await past.load(EVALUATIONS, prefix=asked.get("prefix", ""), job=asked.get("job", ""), namespace=asked["namespace"])
+
+
+async def evaluation_allocations(past: Past, asked: Asked) -> None:
+    for found in await past.load(EVALUATIONS, keys=[asked["eval_id"]]):
+        await job_allocations(past, {"job_id": found.job_id, "namespace": found.namespace})
+
+
+async def deployment(past: Past, asked: Asked) -> None:
+    await past.load(DEPLOYMENTS, keys=[asked["deployment_id"]])
+
+
+async def deployments(past: Past, asked: Asked) -> None:
+    await past.load(DEPLOYMENTS, prefix=asked.get("prefix", ""), namespace=asked["namespace"])
+
+
+async def deployment_allocations(past: Past, asked: Asked) -> None:
+    for found in await past.load(DEPLOYMENTS, keys=[asked["deployment_id"]]):
+        await job_allocations(past, {"job_id": found.job_id, "namespace": found.namespace})
+
+
+async def node(past: Past, asked: Asked) -> None:
+    await past.load(NODES, keys=[asked["node_id"]])
+
+
+async def nodes(past: Past, asked: Asked) -> None:
+    await past.load(NODES, prefix=asked.get("prefix", ""))
+
+
+async def node_allocations(past: Past, asked: Asked) -> None:
+    await node(past, asked)
+    await past.load(ALLOCATIONS, node=asked["node_id"])
+
+
+async def cluster(past: Past, asked: Asked) -> None:
+    """The few objects that say how the cluster is set up."""
+    await past.load(SETTINGS)
+    await past.load(NAMESPACES)
+    await past.load(POOLS)
+    await past.load(QUEUES)
+
+
+async def queues(past: Past, asked: Asked) -> None:
+    """A share depends on every node and on all that ran or waited, in any namespace."""
+    await cluster(past, asked)
+    await past.load(NODES)
+    for topic in (JOBS, *_COUNTED):
+        await past.load(topic)
+
+
+async def _nodes_of(past: Past, found: Iterable[Allocation]) -> None:
+    await past.load(NODES, keys=(each.node_id for each in found))

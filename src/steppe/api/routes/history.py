@@ -1,0 +1,172 @@
+"""Questions for the history store. With no namespace named they cover all that the caller may see."""
+
+import contextlib
+import time
+from collections.abc import AsyncGenerator
+from typing import Literal, TypeVar
+
+import msgspec
+
+from steppe.api.http.call import ALL_NAMESPACES, Call, Encoded
+from steppe.api.http.listing import slices
+from steppe.api.http.routing import Routes
+from steppe.api.shapes.base import Json
+from steppe.history.read.events import Search, find_events
+from steppe.history.read.reader import Period
+from steppe.history.read.runs import Grouping, JobRun, Span, Use, find_jobs, find_spans, total_use
+from steppe.history.read.timeline import Happening, read_timeline
+from steppe.history.shapes import EventShapes
+from steppe.history.topics import topic_named
+from steppe.model.errors import Invalid, NotFound
+
+LARGEST_PAGE = 10_000
+TIMELINE_PAGE = 500
+_SHAPES_PER_SLICE = 50
+
+T = TypeVar("T")
+routes = Routes()
+
+
+def _namespace(call: Call) -> str:
+    named = call.query.get("namespace", "")
+    if named in ("", ALL_NAMESPACES):
+        return ""
+    call.require(named)
+    return named
+
+
+def _period(call: Call, since: str, until: str) -> Period:
+    period = Period(call.moment(since) if since else None, call.moment(until) if until else None)
+    if period.since and period.until and period.since.is_time == period.until.is_time and period.since > period.until:
+        raise Invalid(f'"since" ({since}) is later than "until" ({until}). Swap them.')
+    return period
+
+
+def _page_size(per_page: int, default: int = LARGEST_PAGE) -> int:
+    if per_page < 0:
+        raise Invalid(f'The parameter "per_page" cannot be negative, as {per_page} is.')
+    return min(per_page or default, LARGEST_PAGE)
+
+
+async def _page(call: Call, found: AsyncGenerator[tuple[int, T]], per_page: int) -> list[T]:
+    page, size = list[T](), _page_size(per_page)
+    async with contextlib.aclosing(found):
+        async for number, each in found:
+            if len(page) == size:
+                call.headers["X-Nomad-NextToken"] = str(number)
+                break
+            page.append(each)
+    return page
+
+
+@routes.get("/v1/history/events", "read-job")
+async def events(
+    call: Call,
+    topic: str = "",
+    key: str = "",
+    job: str = "",
+    node: str = "",
+    queue: str = "",
+    since: str = "",
+    until: str = "",
+    per_page: int = 0,
+    next_token: int = 0,
+    reverse: bool = False,
+) -> Encoded:
+    """List events, oldest first, each with its object as it then was. `topic` may repeat."""
+    topics = [topic_named(each) for each in call.request.query.getall("topic", []) if each]
+    search = Search(topics, key, _namespace(call), job, node, queue, _period(call, since, until))
+    left, pieces = _page_size(per_page), list[bytes]()
+    async for found in find_events(
+        await call.history_reader(), search, start=next_token, most=left + 1, reverse=reverse
+    ):
+        if len(found) > left:
+            call.headers["X-Nomad-NextToken"] = str(found.pop().id)
+        left -= len(found)
+        shapes = EventShapes()
+        async for part in slices(found, _SHAPES_PER_SLICE):
+            pieces += (b",", msgspec.json.encode([shapes.recorded(each.event) for each in part])[1:-1])
+    return Encoded([b"[", *pieces[1:], b"]"])
+
+
+@routes.get("/v1/history/job/{job_id+}", "read-job")
+async def timeline(
+    call: Call, job_id: str, since: str = "", until: str = "", per_page: int = 0, next_token: int = 0
+) -> list[Happening]:
+    """Read a job's timeline, oldest first, even if it has been purged. `per_page` counts the events behind it."""
+    key, period, reader = call.job_key(job_id), _period(call, since, until), await call.history_reader()
+    most = _page_size(per_page, TIMELINE_PAGE)
+    happenings, following = await read_timeline(reader, key, most=most, start=next_token, period=period)
+    if following:
+        call.headers["X-Nomad-NextToken"] = str(following)
+    elif not happenings and not [each async for each in find_jobs(reader, job=job_id, namespace=key[0])]:
+        raise NotFound(f'History knows no job "{job_id}" in namespace "{key[0]}". {reader.coverage.beginning}')
+    return happenings
+
+
+@routes.get("/v1/history/jobs", "read-job")
+async def jobs(
+    call: Call,
+    job: str = "",
+    search: str = "",
+    queue: str = "",
+    status: Literal["pending", "running", "dead"] | None = None,
+    since: str = "",
+    until: str = "",
+    per_page: int = 0,
+    next_token: int = 0,
+) -> list[JobRun]:
+    """Search all jobs that there have been, newest first. `job` is a whole id, and `search` any part of one."""
+    namespace, period = _namespace(call), _period(call, since, until)
+    found = find_jobs(
+        await call.history_reader(),
+        job=job,
+        text=search,
+        namespace=namespace,
+        queue=queue,
+        status=status or "",
+        period=period,
+        start=next_token,
+    )
+    return await _page(call, found, per_page)
+
+
+@routes.get("/v1/history/allocations", "read-job")
+async def allocations(
+    call: Call,
+    node: str = "",
+    job: str = "",
+    queue: str = "",
+    since: str = "",
+    until: str = "",
+    per_page: int = 0,
+    next_token: int = 0,
+) -> list[Span]:
+    """List the allocations that held room during a period, newest first, with when each began and ended."""
+    namespace, period, reader = _namespace(call), _period(call, since, until), await call.history_reader()
+    found = find_spans(reader, node=node, job=job, namespace=namespace, queue=queue, period=period, start=next_token)
+    return await _page(call, found, per_page)
+
+
+@routes.get("/v1/history/usage", "read-job")
+async def usage(call: Call, by: Grouping = "queue", since: str = "", until: str = "") -> list[Use]:
+    """Add up the resource-seconds that allocations reserved."""
+    namespace, period = _namespace(call), _period(call, since, until)
+    return await total_use(await call.history_reader(), by, time.time_ns(), namespace=namespace, period=period)
+
+
+@routes.get("/v1/history/status", "public")
+async def status(call: Call) -> Json:
+    """Read where history begins and ends, and its gaps."""
+    coverage = (await call.history_reader()).coverage
+    return {
+        "Snapshots": call.history.settings.snapshots,
+        "FirstIndex": coverage.first_index,
+        "FirstTime": coverage.first_time_ns,
+        "LastIndex": coverage.last_index,
+        "LastTime": coverage.last_time_ns,
+        "Lag": max(0, call.term.commits.durable - coverage.last_index),
+        "Pruned": bool(coverage.horizon),
+        "Bytes": coverage.bytes,
+        "Gaps": [{"FirstIndex": gap.first, "LastIndex": gap.last} for gap in coverage.gaps],
+    }

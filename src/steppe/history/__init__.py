@@ -1,0 +1,1 @@
+"""Every change as an event, the store that keeps them, and questions about the past."""

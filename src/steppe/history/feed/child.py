@@ -1,0 +1,74 @@
+"""A feeder's process. It reads its orders and then nudges from its input, prints reports, and ends with its input.
+
+It imports neither aiohttp nor NumPy, which would double what it needs to start.
+"""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+import msgspec
+
+from steppe.config.settings import HistorySettings
+from steppe.history.feed.feeder import Feeder, Report
+from steppe.history.feed.follower import Follower
+from steppe.journal.location import Location, open_journal
+
+_NICENESS = 10  # scheduling comes first
+
+
+class Orders(msgspec.Struct, frozen=True):
+    journal: Location
+    folder: str
+    settings: HistorySettings
+    sink: str = ""  # empty for the history store
+
+
+def main() -> None:
+    os.nice(_NICENESS)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager signals all; the server says when to stop
+    gc.set_threshold(20_000, 20, 50)  # as in the server, the state holds no cycles
+    logging.basicConfig(format="%(asctime)s %(levelname)-7s history: %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+    reports = os.dup(1)
+    os.dup2(2, 1)  # what a sink prints belongs in the log
+    if line := sys.stdin.buffer.readline():
+        asyncio.run(_serve(msgspec.json.decode(line, type=Orders), reports))
+
+
+async def _serve(orders: Orders, reports: int) -> None:
+    def report(news: Report) -> None:
+        with contextlib.suppress(BrokenPipeError):  # the end of the input follows
+            os.write(reports, msgspec.json.encode(news) + b"\n")
+
+    def listen() -> None:
+        """On a thread, so that even a sink that hangs cannot outlive the server."""
+        while os.read(0, 4096):
+            loop.call_soon_threadsafe(feeder.nudged.set)
+        os._exit(0)  # as safe as any crash, since nothing counts before it is committed
+
+    loop = asyncio.get_running_loop()
+    feeder = Feeder(await open_journal(orders.journal, read_only=True), _follower(orders), report)
+    threading.Thread(target=listen, daemon=True).start()
+    await feeder.run()
+
+
+def _follower(orders: Orders) -> Follower:
+    settings, folder = orders.settings, Path(orders.folder)
+    if orders.sink:
+        from steppe.history.feed.sink import SinkFollower
+
+        return SinkFollower(orders.sink, settings.sinks[orders.sink], folder, settings.snapshots)
+    from steppe.history.store.database import open_database
+    from steppe.history.store.keeper import Keeper
+
+    return Keeper(open_database(settings.store, folder), settings)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+"""Replays the journal into one follower.
+
+Entries are diffs, so the feeder keeps a state of its own to get whole objects from them. After any failure it throws
+that away, and builds it again from the follower's cursor.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from steppe.history.feed.follower import Cursor, Follower, Intake, Overtaken
+from steppe.journal.base import Batch, Journal
+from steppe.journal.replay import replay, unpack
+from steppe.model.errors import Conflict, Refusal
+from steppe.state.entry import decode_entries
+from steppe.state.state import State
+
+POLL_SECONDS = 0.25
+_FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 5.0
+_TAKEOVER_SECONDS = 2.0
+_LONGEST_TROUBLE = 1000
+_log = logging.getLogger(__name__)
+
+
+class Report(msgspec.Struct, frozen=True):
+    index: int | None = None  # the follower's cursor, once that is known
+    trouble: str = ""
+
+
+class Stranger(Conflict):
+    def __init__(self, cursor: Cursor) -> None:
+        super().__init__(
+            f"What is stored up to index {cursor.index} is not of this cluster's journal: it is another cluster's, "
+            "or the journal was put back from an older copy. Use an empty store."
+        )
+
+
+class Feeder:
+    def __init__(self, journal: Journal, follower: Follower, report: Callable[[Report], None]) -> None:
+        self.nudged = asyncio.Event()  # somebody is waiting for the latest entries
+        self._journal, self._follower, self._report = journal, follower, report
+        self._reported = Report()
+        self._retry_seconds = _FIRST_RETRY_SECONDS
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        is_overtaken = False
+        while True:
+            try:
+                await self._follower.cursor()
+                if is_overtaken:
+                    await self._stand_by()
+                await self._feed(*await self._follower.intake())
+            except Overtaken:
+                is_overtaken = True
+                continue
+            except Stranger as refusal:
+                self._tell(Report(None, str(refusal)))
+            except Refusal as refusal:
+                self._tell(Report(self._reported.index, str(refusal)))
+            except Exception as error:
+                if (trouble := f"{type(error).__name__}: {error}"[:_LONGEST_TROUBLE]) != self._reported.trouble:
+                    _log.exception("Feeding failed")
+                self._tell(Report(self._reported.index, trouble))
+            await asyncio.sleep(self._retry_seconds)
+            self._retry_seconds = min(2 * self._retry_seconds, _LONGEST_RETRY_SECONDS)
+
+    async def _feed(self, cursor: Cursor, intake: Intake) -> None:
+        older = [index for index in await self._journal.snapshots() if index <= cursor.index]
+        state = await self._load(older[-1]) if older else State()
+        while True:
+            self.nudged.clear()
+            # In this order, a snapshot that is ahead of the entries shows a gap rather than a write in between.
+            later = [index for index in await self._journal.snapshots() if index > state.index]
+            batches = await self._journal.read(state.index)
+            if later and not (batches and batches[0].first <= state.index + 1):
+                state = await self._load(later[0])
+                if state.index > cursor.index:
+                    cursor = await self._start_afresh(intake, state)
+                continue
+            if not cursor.index:
+                cursor = await self._start_afresh(intake, state)
+            if not batches and state.index < cursor.index:
+                raise Stranger(cursor)
+            for batch in batches:
+                if batch is not batches[0] and batch.first > state.index + 1:
+                    break  # a restore came between them
+                await self._take(batch, state, cursor, intake)
+            if state.index >= cursor.index:
+                await self._flush(intake, state)
+                if not await self._follower.tidy() and not _may_be_more(batches):
+                    await self._pause()
+
+    async def _take(self, batch: Batch, state: State, cursor: Cursor, intake: Intake) -> None:
+        for _, effects in replay(state, batch):
+            if effects.index > cursor.index:
+                intake.add(effects, state)
+                if intake.is_full:
+                    await self._flush(intake, state)
+            elif effects.index == cursor.index and cursor.time_ns not in (0, effects.time_ns):
+                raise Stranger(cursor)
+
+    async def _flush(self, intake: Intake, state: State) -> None:
+        await intake.flush(state)
+        if state.index != self._reported.index or not await self._journal.read(state.index):
+            self._tell(Report(state.index))  # trouble is over only once a write has worked, or none is due
+            self._retry_seconds = _FIRST_RETRY_SECONDS
+
+    async def _start_afresh(self, intake: Intake, state: State) -> Cursor:
+        """A snapshot does not say when it was taken, but it held until the next entry."""
+        time_ns = time.time_ns()
+        for batch in (await self._journal.read(state.index))[:1]:
+            time_ns = next(each.time_ns for each in decode_entries(batch.data) if each.index > state.index) - 1
+        await intake.start_afresh(state, time_ns)
+        return Cursor(state.index, 0)
+
+    async def _stand_by(self) -> None:
+        """Another server feeds the same store. Leave it to that one until it lets an entry wait."""
+        waiting: tuple[int, float] | None = None
+        while True:
+            self.nudged.clear()
+            index = (await self._follower.cursor()).index
+            self._tell(Report(index))
+            if waiting and waiting[0] == index:
+                if time.monotonic() - waiting[1] > _TAKEOVER_SECONDS:
+                    return
+            elif max(await self._journal.snapshots(), default=0) > index or await self._journal.read(index):
+                waiting = (index, time.monotonic())
+            await self._pause()
+
+    async def _load(self, index: int) -> State:
+        return unpack([part async for part in self._journal.read_snapshot(index)])
+
+    async def _pause(self) -> None:
+        """Entries that gather meanwhile share one transaction."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(POLL_SECONDS):
+                await self.nudged.wait()
+
+    def _tell(self, report: Report) -> None:
+        if report != self._reported:
+            self._reported = report
+            self._report(report)
+
+
+def _may_be_more(batches: list[Batch]) -> bool:
+    """A short read was the journal's end."""
+    return sum(len(batch.data) for batch in batches) >= 64 << 10

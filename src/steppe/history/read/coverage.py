@@ -1,0 +1,68 @@
+"""Which indexes and times the store can answer for."""
+
+from typing import NamedTuple
+
+from steppe.api.shapes.base import timestamp
+from steppe.history.store.database import Database
+from steppe.history.store.progress import read_progress
+from steppe.model.base import SECOND
+from steppe.model.errors import Conflict
+
+
+class Forgotten(Conflict):
+    """What was asked for is not known, and never will be."""
+
+
+class Gap(NamedTuple):
+    """The entries from `first` to `last` were not seen. At `last` there is a baseline of every object."""
+
+    first: int
+    last: int
+
+
+class Coverage(NamedTuple):
+    horizon: int  # the events up to this index have been removed
+    first_index: int  # the earliest whose state can be read
+    first_time_ns: int
+    last_index: int
+    last_time_ns: int
+    gaps: list[Gap]
+    bytes: int  # an estimate of what the events after the horizon take
+
+    @property
+    def beginning(self) -> str:
+        return f"History begins at index {self.first_index} ({timestamp(self.first_time_ns // SECOND * SECOND)})."
+
+    def require_state_at(self, index: int) -> None:
+        if index < self.first_index:
+            raise Forgotten(f"That is too long ago. {self.beginning}")
+        for gap in self.gaps:
+            if gap.first <= index < gap.last:
+                raise unknown_state(gap)
+
+    def events_through(self, index: int) -> int:
+        """How far the events from this index go without a break."""
+        if index <= self.horizon:
+            raise Forgotten(f"Index {index} is too old: the events that are kept begin at index {self.horizon + 1}.")
+        for gap in self.gaps:
+            if gap.first <= index < gap.last:
+                raise Forgotten(
+                    f"The events of indexes {index} to {gap.last} are missing from history. "
+                    f"Resume from index {gap.last}, which has the state of every object."
+                )
+        return min([self.last_index, *(gap.first - 1 for gap in self.gaps if gap.first > index)])
+
+
+def unknown_state(gap: Gap) -> Forgotten:
+    return Forgotten(
+        f"History has a gap there. The nearest states that it knows are at index {gap.first - 1} and index {gap.last}."
+    )
+
+
+async def read_coverage(database: Database) -> Coverage:
+    progress = await read_progress(database)
+    query = "SELECT idx, time_ns, bytes FROM entries ORDER BY idx {} LIMIT 1"
+    (first,), (last,) = await database.query(query.format("ASC")), await database.query(query.format("DESC"))
+    gaps = [Gap(*row) for row in await database.query("SELECT first_index, last_index FROM gaps ORDER BY first_index")]
+    kept_bytes = progress.bytes - (first[2] if progress.horizon else 0)
+    return Coverage(progress.horizon, first[0], first[1], progress.last_index, last[1], gaps, kept_bytes)

@@ -1,0 +1,186 @@
+"""A job's life as a list of happenings, made by comparing each of its objects' states with the one before."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from steppe.api.shapes.allocation import desired_description
+from steppe.api.shapes.base import Shape, timestamp
+from steppe.api.shapes.deployment import status_description
+from steppe.api.shapes.placement import describe_rejection
+from steppe.api.shapes.task import display_message
+from steppe.hcl.duration import format_duration
+from steppe.history.events import BASELINE, Event
+from steppe.history.read.events import Search, Stored, find_events
+from steppe.history.read.reader import ALWAYS, Period, Reader
+from steppe.history.store.database import marks
+from steppe.history.topics import ALLOCATIONS, DEPLOYMENTS, EVALUATIONS, JOBS
+from steppe.model.allocation import Allocation
+from steppe.model.base import MILLISECOND, SECOND
+from steppe.model.deployment import Deployment
+from steppe.model.evaluation import Evaluation, Shortfall
+from steppe.model.job import JobKey, JobRecord
+
+_ROUTINE = frozenset({"Received", "Task Setup"})  # task events that every task has
+
+
+class Happening(Shape, frozen=True, omit_defaults=True):
+    Index: int
+    Time: int
+    Actor: str
+    Topic: str
+    Key: str
+    Type: str
+    Message: str
+    Name: str = ""  # of an allocation, within its job
+    NodeID: str = ""
+    JobVersion: int | None = None
+    Task: str = ""
+    ExitCode: int | None = None
+
+
+class _Note(NamedTuple):
+    type: str
+    message: str = ""
+    task: str = ""
+    exit_code: int | None = None
+    time_ns: int = 0  # if its node says when
+
+
+async def read_timeline(
+    reader: Reader, key: JobKey, *, most: int, start: int = 0, period: Period = ALWAYS
+) -> tuple[list[Happening], int]:
+    """From at most so many events, oldest first, and where the next page starts; 0 if this is the last."""
+    search = Search((JOBS, EVALUATIONS, DEPLOYMENTS, ALLOCATIONS), namespace=key[0], job=key[1], period=period)
+    happenings: list[Happening] = []
+    latest: dict[int, Any] = {}  # by object
+    async for found in find_events(reader, search, start=start, most=most + 1):
+        await _add_earlier_states(reader, found, latest)
+        for each in found:
+            if not most:
+                return happenings, each.id
+            most -= 1
+            happenings += _happenings(latest.get(each.object), each.event)
+            latest[each.object] = each.event.subject
+    return happenings, 0
+
+
+async def _add_earlier_states(reader: Reader, found: list[Stored], latest: dict[int, Any]) -> None:
+    """Of the objects whose first event came before this page."""
+    topics = {
+        each.object: each.event.topic for each in found if each.object < found[0].id and each.object not in latest
+    }
+    if objects := list(topics):
+        rows = await reader.database.query(
+            "SELECT o.id, (SELECT state FROM events WHERE object = o.id AND id < ? ORDER BY id DESC LIMIT 1) "
+            f"FROM objects o WHERE o.id IN ({marks(objects)})",
+            found[0].id,
+            *objects,
+        )
+        subjects = await reader.subjects([(topics[number], state) for number, state in rows])
+        latest.update(zip((number for number, _ in rows), subjects, strict=True))
+
+
+def _happenings(before: Any, event: Event) -> Iterator[Happening]:
+    after, name, version = event.subject, "", None
+    match after:
+        case JobRecord():
+            notes, version = _of_job(before, after, event), after.job.version
+        case Allocation():
+            notes, version = _of_allocation(before, after, event), after.job.version
+            name = f"{after.group_name}[{after.slot}]"
+        case Evaluation():
+            notes = _of_evaluation(before, after, event)
+        case Deployment():
+            notes, version = _of_deployment(before, after, event), after.job_version
+        case _:
+            notes = iter([_Note(event.type, "Its state was not stored.")])
+    place = event.place
+    for kind, message, task, exit_code, time_ns in notes:
+        what = (event.topic.name, place.key, kind, message)
+        yield Happening(
+            event.index, time_ns or event.time_ns, event.actor, *what, name, place.node, version, task, exit_code
+        )
+
+
+def _of_job(before: JobRecord | None, after: JobRecord, event: Event) -> Iterator[_Note]:
+    job = after.job
+    if event.removed:
+        yield _Note("Collected" if event.actor == "gc" else "Purged")
+        return
+    if event.type == BASELINE:
+        yield _Note("Seen", f"Version {job.version} is {after.status}. What led to that may be missing from history.")
+        return
+    if before is None or not before.job.is_version(job):
+        origin = f", launched by {job.parent_id}" if job.parent_id and before is None else ""
+        yield _Note("Stopped" if job.stop else "Submitted", f"Version {job.version}{origin}")
+    if before and after.withdrawn and not before.withdrawn:
+        yield _Note("Withdrawn", "Its evaluation was deleted")
+    if after.unmet and not (before and before.unmet):
+        yield _Note("Abandoned", str(after.unmet))
+    if before and before.status != after.status:
+        yield _Note(after.status.capitalize())
+
+
+def _of_evaluation(before: Evaluation | None, after: Evaluation, event: Event) -> Iterator[_Note]:
+    was_blocked = before is not None and before.status == "blocked"
+    if event.removed:
+        if after.open:
+            yield _Note("Deleted", f"After waiting {_span(event.time_ns - after.create_time_ns)}")
+    elif after.status == "blocked" and not was_blocked:
+        yield _Note("Waiting", "; ".join(map(_lack, after.shortfalls)) or after.description)
+    elif was_blocked and not after.open:
+        yield _Note("Waited", _span(after.modify_time_ns - after.create_time_ns))
+    elif after.status == "failed":
+        yield _Note("Failed", after.description)
+    elif before is None and after.open and after.wait_until_ns:
+        yield _Note("Delayed", f"Until {timestamp(after.wait_until_ns // SECOND * SECOND)}, after {after.trigger}")
+    elif before and after.forced != before.forced:
+        yield _Note("Forced")
+    elif before and after.priority != before.priority:
+        yield _Note("Reordered", f"Priority {after.priority}")
+
+
+def _lack(shortfall: Shortfall) -> str:
+    reasons = ", ".join(f"{describe_rejection(reason)} on {nodes}" for reason, nodes in shortfall.rejections)
+    return f'{shortfall.missing} of group "{shortfall.group}" could not be placed' + (
+        f" ({reasons})" if reasons else ""
+    )
+
+
+def _of_deployment(before: Deployment | None, after: Deployment, event: Event) -> Iterator[_Note]:
+    if event.type == "DeploymentPromotion":
+        yield _Note("Promoted")
+    elif before is None or before.status != after.status:
+        yield _Note(after.status.capitalize(), status_description(after))
+
+
+def _of_allocation(before: Allocation | None, after: Allocation, event: Event) -> Iterator[_Note]:
+    if before is None:
+        node = event.node.fingerprint.name if event.node else after.node_id
+        replacing = f", in place of {after.previous_id[:8]}" if after.previous_id else ""
+        yield _Note("Placed", f"On {node}{replacing}", time_ns=after.create_time_ns)
+        if after.preempted:
+            yield _Note("Preempting", ", ".join(each[:8] for each in after.preempted))
+    elif not before.job.is_version(after.job):
+        yield _Note("Updated", f"In place, from version {before.job.version}")
+    if after.desired_status != (before.desired_status if before else "run"):
+        yield _Note("Preempted" if after.stop_cause == "preempted" else "Stopping", desired_description(after))
+    yield from sorted(_of_tasks(before, after), key=lambda each: each.time_ns)
+    if after.health and after.health != (before and before.health):
+        yield _Note("Healthy" if after.health.healthy else "Unhealthy")
+    if after.client_status != (before.client_status if before else "pending") and after.client_status != "running":
+        exit_code = ALLOCATIONS.facts(after, event.node).exit_code
+        yield _Note(after.client_status.capitalize(), after.client_description, exit_code=exit_code)
+
+
+def _of_tasks(before: Allocation | None, after: Allocation) -> Iterator[_Note]:
+    seen = {task.name: task.events for task in before.tasks} if before else {}
+    for task in after.tasks:
+        for happened in task.events:
+            if happened.type not in _ROUTINE and happened not in seen.get(task.name, ()):
+                yield _Note(happened.type, display_message(happened), task.name, happened.exit_code, happened.time_ns)
+
+
+def _span(duration_ns: int) -> str:
+    unit = SECOND if duration_ns >= 10 * SECOND else MILLISECOND
+    return format_duration(duration_ns // unit * unit)

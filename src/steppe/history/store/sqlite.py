@@ -1,0 +1,122 @@
+"""History in one SQLite file beside the journal."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from steppe.history.store.database import Row, StoreError, marks
+from steppe.history.store.schema import Dialect, schema
+
+_CONNECTIONS = 4
+_BUSY_SECONDS = 10.0
+_DIALECT = Dialect(
+    number="INTEGER",
+    text="TEXT",
+    events_by_object="object",  # the id is in every index already
+    time=lambda column: f"strftime('%Y-%m-%dT%H:%M:%fZ', {column} / 1e9, 'unixepoch')",
+    now_ns="strftime('%s', 'now') * 1000000000",
+    json=lambda column: column,
+)
+_WRITING = (
+    "auto_vacuum = INCREMENTAL",
+    "journal_mode = WAL",
+    "synchronous = FULL",  # the journal is compacted on the strength of a commit
+    "fullfsync = ON",
+    "secure_delete = FAST",
+    "journal_size_limit = 16777216",
+    "cache_size = -8192",
+)
+
+T = TypeVar("T")
+
+
+class SqliteDatabase:
+    row_bytes = 100
+
+    def __init__(self, folder: Path, read_only: bool) -> None:
+        self.folder: Path | None = folder
+        self._path, self._read_only = folder / "history.db", read_only
+        self._idle: list[_Connection] = []
+        self._turns = asyncio.Semaphore(_CONNECTIONS)
+
+    async def prepare(self) -> None:
+        async with self._connection() as connection:
+            if not await connection.query("SELECT 1 FROM sqlite_master WHERE name = 'progress'"):
+                await connection.run(lambda db: db.executescript(f"BEGIN IMMEDIATE; {schema(_DIALECT)} COMMIT;"))
+
+    async def query(self, statement: str, *values: object) -> Sequence[Row]:
+        async with self._connection() as connection:
+            return await connection.query(statement, *values)
+
+    @contextlib.asynccontextmanager
+    async def transaction(self) -> AsyncIterator["_Connection"]:
+        async with self._connection() as connection:
+            await connection.query("BEGIN IMMEDIATE")
+            yield connection
+            await connection.query("COMMIT")
+
+    async def release_space(self) -> None:
+        async with self._connection() as connection:
+            await connection.run(lambda db: db.executescript("PRAGMA incremental_vacuum"))
+            await connection.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    async def close(self) -> None:
+        while self._idle:
+            await asyncio.wrap_future(self._idle.pop().close())
+
+    @contextlib.asynccontextmanager
+    async def _connection(self) -> AsyncIterator["_Connection"]:
+        async with self._turns:
+            connection = self._idle.pop() if self._idle else _Connection(self._path, self._read_only)
+            try:
+                yield connection
+            except BaseException:
+                connection.close()  # which rolls back, and ends the query of a caller that has gone
+                raise
+            self._idle.append(connection)
+
+
+class _Connection:
+    """It has a thread of its own, so that no query holds the loop."""
+
+    def __init__(self, path: Path, read_only: bool) -> None:
+        self._path, self._read_only = path, read_only
+        self._thread = ThreadPoolExecutor(1, "history")
+        self._db: sqlite3.Connection | None = None
+
+    async def query(self, statement: str, *values: object) -> Sequence[Row]:
+        return await self.run(lambda db: db.execute(statement, values).fetchall())
+
+    async def each(self, statement: str, rows: Sequence[Row]) -> None:
+        if rows:
+            await self.run(lambda db: db.executemany(statement, rows))
+
+    async def insert(self, table: str, rows: Sequence[Row]) -> None:
+        if rows:
+            await self.each(f"INSERT INTO {table} VALUES ({marks(rows[0])})", rows)
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return await asyncio.wrap_future(self._thread.submit(lambda: work(self._db or self._open())))
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"The history store at {self._path} failed: {error}. Check that disk.") from error
+
+    def close(self) -> Future[None]:
+        if self._db:
+            self._db.interrupt()
+        closed = self._thread.submit(lambda: self._db.close() if self._db else None)
+        self._thread.shutdown(wait=False)
+        return closed
+
+    def _open(self) -> sqlite3.Connection:
+        if not self._read_only and not self._path.exists():
+            self._path.touch(0o600)  # SQLite gives its other files the same mode
+        uri = f"{self._path.resolve().as_uri()}?mode={'ro' if self._read_only else 'rw'}"
+        self._db = sqlite3.connect(uri, timeout=_BUSY_SECONDS, uri=True, isolation_level=None, check_same_thread=False)
+        for pragma in () if self._read_only else _WRITING:
+            self._db.execute(f"PRAGMA {pragma}")
+        return self._db

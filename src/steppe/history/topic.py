@@ -1,0 +1,95 @@
+"""What history must know about a kind of object."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from steppe.api.http.access import Permission
+from steppe.model.job import Job
+from steppe.model.node import Node
+from steppe.state.effects import Effects, Revision
+from steppe.state.state import State
+
+T = TypeVar("T")
+JobEncoder = Callable[[Job], msgspec.Raw]
+
+
+class Place(msgspec.Struct, frozen=True, gc=False):
+    """Where an object belongs. This never changes, and the first two tell it from the others of its topic."""
+
+    key: str
+    namespace: str = ""  # empty for what belongs to the cluster
+    job: str = ""
+    node: str = ""
+
+
+class Facts(NamedTuple):
+    """What can be asked of an object without reading its state. Each is a column of the `objects` table."""
+
+    label: str | None = None
+    status: str | None = None
+    version: int | None = None
+    created_ns: int | None = None
+    started_ns: int | None = None
+    ended_ns: int | None = None
+    exit_code: int | None = None
+    cpu: int | None = None
+    memory_mb: int | None = None
+    gpu: int | None = None
+
+
+class Topic(ABC, Generic[T]):
+    """Names of topics and of their events' types are stored, and are Nomad's wherever it has one."""
+
+    name: ClassVar[str]
+    needs: ClassVar[Permission]  # to see its events, in the object's namespace
+    of_jobs: ClassVar[bool] = False  # whether each object belongs to a job
+    shows_node: ClassVar[bool] = False  # whether its shape draws on its node
+    kind: type[T]
+
+    @abstractmethod
+    def revisions(self, effects: Effects) -> Sequence[Revision[T]]: ...
+
+    @abstractmethod
+    def present(self, state: State) -> Iterable[T]: ...
+
+    @abstractmethod
+    def place(self, subject: T) -> Place: ...
+
+    @abstractmethod
+    def shape(self, subject: T, node: Node | None, encoded: JobEncoder) -> object:
+        """As the API shows it."""
+
+    @abstractmethod
+    def put(self, state: State, subject: T) -> None:
+        """Add it to a state of the past."""
+
+    def change(self, before: T | None, after: T) -> str:
+        return f"{self.name}Upserted"
+
+    @property
+    def removal(self) -> str:
+        return f"{self.name}Deleted"
+
+    def without_secrets(self, subject: T) -> T:
+        """Its job versions are redacted apart."""
+        return subject
+
+    def jobs(self, subject: T) -> Sequence[Job]:
+        """The job versions that it holds, which are stored once for all that hold them."""
+        return ()
+
+    def with_jobs(self, subject: T, swap: Callable[[Job], Job]) -> T:
+        return subject
+
+    def queue(self, subject: T, state: State) -> str:
+        return ""
+
+    def related(self, subject: T) -> tuple[str, ...]:
+        """What else selects it in the stream, besides its place."""
+        return ()
+
+    def facts(self, subject: T, node: Node | None) -> Facts:
+        return Facts()
