@@ -84,6 +84,7 @@ def _service_names(cli: Invocation, _: str) -> list[str]:
 
 job_ids = _names(route("jobs"), "ID")
 namespace_names = _names(route("namespaces"), "Name")
+queue_names = _names(route("queues"), "Name")
 pool_names = _names(route("node", "pools"), "Name")
 service_names = _from_cluster(_service_names)
 allocation_ids = _ids("allocation")

@@ -9,7 +9,7 @@ Without that, a hundred flapping nodes would bury the scheduler under thousands 
 """
 
 import heapq
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import msgspec
 
@@ -104,6 +104,10 @@ class Broker:
 
     def has_ready(self, key: JobKey) -> bool:
         return key in self._ready
+
+    def first_ready(self) -> Iterator[Evaluation]:
+        """One for each job."""
+        return (min(map(self.open.__getitem__, ids), key=_rank) for ids in self._ready.values())
 
     def peek(self, kinds: Collection[JobType]) -> JobKey | None:
         """The job whose evaluation is next."""

@@ -133,6 +133,15 @@ class Scheduling:
             self.rebuild()  # it was cut off at an arbitrary point
             raise
 
+    def line(self, queue: str) -> dict[JobKey, int]:
+        """The turns of the queue's jobs that want room, and of those that have yet to be evaluated. Lowest first."""
+        turns = self.placer.waiting.turns(queue)
+        for evaluation in self.broker.first_ready():
+            job = self._state.job(evaluation.job_key)
+            if job and job.queue_name == queue and not job.stop:
+                turns.setdefault(job.key, turn_of(evaluation))
+        return turns
+
     def _start(self, key: JobKey, now_ns: int) -> int:
         """Take the job's evaluation from the broker, and return what that cost beyond the usual."""
         delivery = self.broker.take(key)

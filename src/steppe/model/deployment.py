@@ -56,5 +56,9 @@ class Deployment(Record, frozen=True):
     def active(self) -> bool:
         return self.status == "running" or self.status == "paused"
 
+    @property
+    def needs_promotion(self) -> bool:
+        return any(each.awaits_promotion and not each.auto_promote for each in self.groups.values())
+
     def rolls_out(self, job: Job) -> bool:
         return self.job_version == job.version and self.job_create_index == job.create_index

@@ -74,6 +74,7 @@ class Held(Reason, frozen=True):
     """The node's free room is held for a job that is ahead."""
 
     job: str
+    namespace: str
 
 
 Unsuitable = (

@@ -30,6 +30,7 @@ TABLES = (
     "nodes",
     "services",
     "summaries",
+    "shares",
     "namespaces",
     "pools",
     "queues",
@@ -366,6 +367,8 @@ class State:
         effects = self.effects
         if effects.job_scopes:
             effects.tables.add("summaries")  # derived, so whatever belongs to a job can change one
+        if effects.queue_scopes or effects.evaluations or effects.nodes or effects.queues or effects.namespaces:
+            effects.tables.add("shares")
         for table in effects.tables:
             self.table_indexes[table] = self.index
         for key in effects.job_scopes:

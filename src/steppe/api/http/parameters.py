@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
-from steppe.model.errors import Invalid
+from steppe.model.errors import Invalid, did_you_mean
 
 B = TypeVar("B", bound="Body")
 Reader = Callable[[str, str], object]  # from a parameter's name and text to its value
@@ -19,6 +19,9 @@ _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
 
 class Body(msgspec.Struct, frozen=True):
     """A JSON request. Fields are spelt as on the wire; as in Nomad, any case will do and null means the default."""
+
+    # Other fields that it may have, such as those that a read adds. None allows any, as Nomad's clients expect.
+    tolerated: ClassVar[tuple[str, ...] | None] = None
 
 
 def without_none(kind: Any) -> Any:
@@ -66,20 +69,28 @@ def read_body(data: bytes, kind: type[B]) -> B:
 
 
 def _respelt(given: object, kind: type[Body]) -> object:
+    if isinstance(given, list):
+        return [_respelt(each, kind) for each in given]
     if not isinstance(given, dict):
         return given
     fields, respelt = _fields(kind), {}
     for key, value in given.items():
-        if value is not None and (field := fields.get(key.lower())):
+        if field := fields.get(key.lower()):
             name, inner = field
-            respelt[name] = _respelt(value, inner) if inner else value
+            if value is not None:
+                respelt[name] = _respelt(value, inner) if inner else value
+        elif kind.tolerated is not None and key not in kind.tolerated:
+            names = [name for name, _ in fields.values()]
+            hint = did_you_mean(key[:100], names) or f" The fields are {', '.join(names)}."
+            raise Invalid(f'The request\'s body has the unknown field "{key[:100]}".{hint}')
     return respelt
 
 
 @cache
 def _fields(kind: type[Body]) -> dict[str, tuple[str, type[Body] | None]]:
-    """By lower-case name: each field's own name, and its type if that is a body too."""
+    """By lower-case name: each field's own name, and its type or its items' if that is a body too."""
     kinds = {field.name: without_none(field.type) for field in msgspec.structs.fields(kind)}
+    kinds |= {name: get_args(each)[0] for name, each in kinds.items() if get_origin(each) in (tuple, list)}
     return {name.lower(): (name, inner if is_body(inner) else None) for name, inner in kinds.items()}
 
 

@@ -1,5 +1,120 @@
 """Queues."""
 
+import heapq
+
+from steppe.api.http import recall
+from steppe.api.http.call import Call
+from steppe.api.http.parameters import Body
 from steppe.api.http.routing import Routes
+from steppe.api.shapes.base import Json
+from steppe.api.shapes.queue import standing_shape, waiting_job_shape
+from steppe.control.operations import queue as queues
+from steppe.model.errors import Invalid
+from steppe.model.queue import Amounts, Queue
+from steppe.scheduler.queues.standing import Standing, recorded_standings
+from steppe.state.state import State
 
 routes = Routes()
+
+JOBS_SHOWN = 100
+_MEASURED = ("Usage", "Demand", "Share", "FairShare", "GuaranteedShare", "Running", "Waiting", "WaitingJobs")
+
+
+class AmountsRequest(Body, frozen=True):
+    tolerated = ()
+    CPU: int = 0
+    MemoryMB: int = 0
+    GPU: int = 0
+
+
+class QueueRequest(Body, frozen=True):
+    tolerated = (*_MEASURED, "CreateIndex", "ModifyIndex")
+    Name: str = ""
+    Description: str = ""
+    Weight: float = 1
+    Guaranteed: AmountsRequest = AmountsRequest()
+    Max: AmountsRequest = AmountsRequest()
+    Namespaces: tuple[str, ...] = ()
+    Paused: bool | None = None  # left out, it stays as it is
+
+
+class QueuesRequest(Body, frozen=True):
+    Queues: tuple[QueueRequest, ...]
+
+
+@routes.get("/v1/queues", "queue:read", past=recall.queues)
+async def list_queues(call: Call, prefix: str = "") -> list[Json]:
+    """List queues, parents first, each with its use and its fair share."""
+    found = await _standings(call)
+    return [standing_shape(each) for each in found if each.queue.name.startswith(prefix)]
+
+
+@routes.get("/v1/queues/{name}", "queue:read", past=recall.queues)
+async def read_queue(call: Call, name: str) -> Json:
+    """Read a queue."""
+    found = await _standings(call)
+    queues.find(call.state, name)
+    return next(standing_shape(each) for each in found if each.queue.name == name)
+
+
+@routes.get("/v1/queues/{name}/jobs", "queue:read")
+async def waiting_jobs(call: Call, name: str, per_page: int = JOBS_SHOWN) -> list[Json]:
+    """List the first jobs that wait in a queue, in the order in which they are tried."""
+    await call.watch_table("evaluations")
+    state = call.state
+    queues.find(state, name)
+    line = call.term.leader.scheduling.line(name)
+    first = heapq.nsmallest(min(max(per_page, 1), 10 * JOBS_SHOWN), line, key=line.__getitem__)
+    return [
+        waiting_job_shape(position, state.jobs[key].job, state.blocked_evaluation(key))
+        for position, key in enumerate(first, 1)
+        if key in state.jobs and call.caller.may("list-jobs", key[0])
+    ]
+
+
+@routes.put("/v1/queues", "queue:write")
+async def put_queues(call: Call, body: QueuesRequest) -> Json:
+    """Create or change several queues, all or none."""
+    call.change(lambda draft: queues.put(draft, [_queue(draft.state, each.Name, each) for each in body.Queues]))
+    return call.written()
+
+
+@routes.put("/v1/queues/{name}", "queue:write")
+async def put_queue(call: Call, name: str, body: QueueRequest) -> Json:
+    """Create or change the queue of this name."""
+    if body.Name not in ("", name):
+        raise Invalid(f'The path names "{name}" and the body "{body.Name}". Make them agree.')
+    call.change(lambda draft: queues.put(draft, [_queue(draft.state, name, body)]))
+    return call.written()
+
+
+@routes.put("/v1/queues/{name}/pause", "queue:write")
+async def pause_queue(call: Call, name: str) -> Json:
+    """Start nothing more of this queue or of those below it. Running work is untouched."""
+    call.change(lambda draft: queues.set_paused(draft, name, True))
+    return call.written(Paused=True)
+
+
+@routes.put("/v1/queues/{name}/resume", "queue:write")
+async def resume_queue(call: Call, name: str) -> Json:
+    """Let its work start again."""
+    call.change(lambda draft: queues.set_paused(draft, name, False))
+    return call.written(Paused=False)
+
+
+@routes.delete("/v1/queues/{name}", "queue:write")
+async def delete_queue(call: Call, name: str) -> Json:
+    """Delete a queue whose jobs have all ended."""
+    call.change(lambda draft: queues.delete(draft, name))
+    return call.written()
+
+
+async def _standings(call: Call) -> list[Standing]:
+    await call.watch_table("shares")
+    return recorded_standings(call.state) if call.past else call.term.leader.scheduling.placer.standings()
+
+
+def _queue(state: State, name: str, given: QueueRequest) -> Queue:
+    paused = (name in state.queues and state.queues[name].paused) if given.Paused is None else given.Paused
+    guaranteed, maximum = (Amounts(each.CPU, each.MemoryMB, each.GPU) for each in (given.Guaranteed, given.Max))
+    return Queue(name, given.Weight, guaranteed, maximum, given.Namespaces, paused, given.Description)

@@ -1,5 +1,26 @@
 """Why a job waits."""
 
+import time
+
+from steppe.api.http.call import Call
 from steppe.api.http.routing import Routes
+from steppe.api.shapes.base import Json
+from steppe.api.shapes.why import why_shape
+from steppe.control.scheduling import TooCostly
+from steppe.control.why import diagnose
+from steppe.model.errors import Conflict
 
 routes = Routes()
+
+
+@routes.get("/v1/job/{job_id+}/why", "read-job")
+async def why(call: Call, job_id: str) -> Json:
+    """Say what a job waits for, where it is in its queue and, if run limits tell, when it should start."""
+    key = call.job_key(job_id)
+    await call.watch_job(key)
+    leader, now_ns = call.term.leader, time.time_ns()
+    try:
+        found = diagnose(leader.draft(now_ns), leader.scheduling, key)
+    except TooCostly as error:
+        raise Conflict(f"The job cannot be worked out: {error}. Split it into smaller jobs.") from None
+    return why_shape(found, now_ns, lambda namespace: call.caller.may("list-jobs", namespace))

@@ -74,8 +74,8 @@ def describe_rejection(reason: Rejection) -> str:
             return "missing compatible host volumes"
         case MissingNetwork(name):
             return f'missing host network "{name}"'
-        case Held(job):
-            return f'room held for job "{job}"'
+        case Held():
+            return "room held for a job that is ahead"
         case HostShared():
             return "distinct_hosts"
         case PropertyFull(attribute, limit):

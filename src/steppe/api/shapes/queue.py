@@ -1,7 +1,10 @@
-"""A queue as it is configured."""
+"""A queue: as it is configured, and with what it uses and is due."""
 
 from steppe.api.shapes.base import Json
+from steppe.model.evaluation import Evaluation
+from steppe.model.job import Job
 from steppe.model.queue import Amounts, Queue
+from steppe.scheduler.queues.standing import Standing
 
 
 def amounts_shape(amounts: Amounts) -> Json:
@@ -19,4 +22,32 @@ def queue_shape(queue: Queue) -> Json:
         "Paused": queue.paused,
         "CreateIndex": queue.create_index,
         "ModifyIndex": queue.modify_index,
+    }
+
+
+def standing_shape(standing: Standing) -> Json:
+    return queue_shape(standing.queue) | {
+        "Usage": amounts_shape(Amounts(*standing.usage)),
+        "Demand": amounts_shape(Amounts(*standing.demand)),
+        "Share": round(standing.share, 9),
+        "FairShare": round(standing.fair_share, 9),
+        "GuaranteedShare": round(standing.guaranteed_share, 9),
+        "Running": standing.running,
+        "Waiting": standing.waiting.allocations,
+        "WaitingJobs": standing.waiting.jobs,
+    }
+
+
+def waiting_job_shape(position: int, job: Job, blocked: Evaluation | None) -> Json:
+    """A job that has not been evaluated yet has no blocked evaluation, and is taken to lack all that it asks for."""
+    counts = [each.missing for each in blocked.shortfalls] if blocked else [each.count for each in job.groups]
+    return {
+        "Position": position,
+        "ID": job.id,
+        "Namespace": job.namespace,
+        "Type": job.type,
+        "Priority": (blocked or job).priority,
+        "Waiting": sum(counts),
+        "WaitingSince": blocked.create_time_ns if blocked else job.submit_time_ns,
+        "EvalID": blocked.id if blocked else "",
     }

@@ -8,6 +8,7 @@ import click
 from steppe.cli import formats
 from steppe.cli.command import Invocation, command, json_flag
 from steppe.client.api import Json, route
+from steppe.hcl.duration import format_duration, parse_duration
 from steppe.model.errors import Conflict, Invalid
 
 _CONFIGURATION = route("operator", "scheduler", "configuration")
@@ -23,6 +24,10 @@ _SWITCHES = {
     "preempt-service-scheduler": ("PreemptionConfig", "ServiceSchedulerEnabled", "Let service jobs preempt."),
     "preempt-batch-scheduler": ("PreemptionConfig", "BatchSchedulerEnabled", "Let batch jobs preempt."),
 }
+_DURATIONS = {
+    "queue-preemption-delay": ("QueuePreemptionDelay", "How long work waits before it may preempt another queue's."),
+    "hold-lapse": ("HoldLapse", "How long room is held for a job whose start cannot be foreseen. 0 holds none."),
+}
 
 
 @command()
@@ -35,16 +40,18 @@ def get_config(cli: Invocation) -> None:
         return
     settings = reply["SchedulerConfig"]
     switches = [(name, formats.flag(_part(settings, part).get(key))) for name, (part, key, _) in _SWITCHES.items()]
-    cli.out.fields(
-        [("scheduler-algorithm", settings["SchedulerAlgorithm"]), *switches, ("index", settings["ModifyIndex"])]
-    )
+    durations = [(name, format_duration(settings[key])) for name, (key, _) in _DURATIONS.items()]
+    algorithm, index = settings["SchedulerAlgorithm"], settings["ModifyIndex"]
+    cli.out.fields([("scheduler-algorithm", algorithm), *switches, *durations, ("index", index)])
 
 
 def _part(settings: Json, name: str) -> Json:
     return settings.setdefault(name, {}) if name else settings
 
 
-def _switch_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+def _setting_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+    for name, (key, text) in reversed(_DURATIONS.items()):
+        function = click.option(f"--{name}", key, metavar="DURATION", help=text)(function)
     for name, (_, key, text) in reversed(_SWITCHES.items()):
         function = click.option(f"--{name}/--no-{name}", key, default=None, help=text)(function)
     return function
@@ -54,21 +61,22 @@ def _switch_flags(function: Callable[..., Any]) -> Callable[..., Any]:
 @click.option(
     "--scheduler-algorithm", "algorithm", type=click.Choice(["binpack", "spread"]), help="How to choose nodes."
 )
-@_switch_flags
+@_setting_flags
 @click.option("--check-index", type=click.IntRange(0), metavar="INDEX", help="Only if they are still at this index.")
 @json_flag
-def set_config(cli: Invocation, algorithm: str | None, check_index: int | None, **switches: bool | None) -> None:
+def set_config(cli: Invocation, algorithm: str | None, check_index: int | None, **given: Any) -> None:
     """Change some of the scheduler's settings. A switch takes =true or =false."""
-    if algorithm is None and all(value is None for value in switches.values()):
+    if algorithm is None and all(value is None for value in given.values()):
         raise Invalid("Give a setting to change.")
-    cli.announces_pause = switches["PauseEvalBroker"] is None
+    cli.announces_pause = given["PauseEvalBroker"] is None
     # Always a check-and-set, or this could undo a pause that someone set a moment ago.
     for _ in range(_ATTEMPTS if check_index is None else 1):
         settings = cli.api.get(_CONFIGURATION)["SchedulerConfig"]
         settings["SchedulerAlgorithm"] = algorithm or settings["SchedulerAlgorithm"]
         for part, key, _text in _SWITCHES.values():
-            if switches[key] is not None:
-                _part(settings, part)[key] = switches[key]
+            if given[key] is not None:
+                _part(settings, part)[key] = given[key]
+        settings |= {key: parse_duration(given[key]) for key, _ in _DURATIONS.values() if given[key] is not None}
         reply = cli.api.put(
             _CONFIGURATION, settings, cas=settings["ModifyIndex"] if check_index is None else check_index
         )

@@ -1,6 +1,7 @@
 """Where an ask fits, how many times, and if nowhere, why."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,11 @@ from steppe.state.state import State
 
 NO_ROWS: Rows = np.zeros(0, np.intp)
 CPU, MEMORY, DISK = Exhausted("cpu"), Exhausted("memory"), Exhausted("disk")
+
+
+class NearMiss(NamedTuple):
+    node: Node
+    lacks: list[int]  # CPU, memory, disk and GPUs
 
 
 class NodeDatabase:
@@ -88,6 +94,16 @@ class NodeDatabase:
                     break
         rejections = view.rejections + tuple(each for each in full if each[1])
         return Shortfall("", 0, view.nodes_in_pool, view.nodes_by_datacenter, rejections)
+
+    def nearest_miss(self, ask: Ask) -> NearMiss | None:
+        """Of the suitable nodes, the one that lacks the smallest part of the size. None if one lacks nothing."""
+        table, rows = self.table, np.flatnonzero(self.view(ask.site).open)
+        if not len(rows):
+            return None
+        needs = table.needs(ask.size, rows)
+        lacks = np.clip(needs - table.free(rows), 0, needs)
+        nearest = int((lacks / np.maximum(needs, 1)).sum(axis=1).argmin())
+        return NearMiss(table.nodes[rows[nearest]], lacks[nearest].tolist()) if lacks[nearest].any() else None
 
     def _dimensions(self, ask: Ask) -> Iterator[tuple[Full, Ints, int]]:
         """Each thing that can run out: the reason to give, what each node has left, and what one allocation takes."""

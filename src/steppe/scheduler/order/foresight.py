@@ -1,6 +1,8 @@
 """Where, and if run limits tell, when, there will be room for work that does not fit now."""
 
+import heapq
 from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,9 @@ from steppe.scheduler.nodedb.hold import release_ns
 from steppe.scheduler.nodedb.table import NodeTable, times_fitting
 
 NODES_LOOKED_AT = 128  # at first, of those where something ends soonest
+WORK_OF_AN_ESTIMATE = 500_000  # nodes looked at, in all
+
+_Release = tuple[int, int, int, int, int, int]  # the time, the node's position, and four amounts
 
 
 class Prospect(NamedTuple):
@@ -36,21 +41,58 @@ def foresee(db: NodeDatabase, bundle: Bundle) -> Prospect | None:
     return _by_run_limits(table, packer, rows) or _prospect(rows, eventually, NEVER)
 
 
+def start_after(db: NodeDatabase, ahead: Sequence[tuple[Bundle, int]], bundle: Bundle, now_ns: int) -> int:
+    """When it would start if what is ahead went strictly first and all work ran to its limit. NEVER if unknown."""
+    table = db.table
+    if not ahead:
+        prospect = foresee(db, bundle)
+        return max(now_ns, prospect.start_ns) if prospect else NEVER
+    if len(table.state.allocations) > WORK_OF_AN_ESTIMATE // 10:
+        return NEVER
+    table.refresh()
+    rows = np.flatnonzero(table.accepting)
+    room, tries = table.free(rows), WORK_OF_AN_ESTIMATE // max(len(rows), 1000)
+    releases = sorted(each for position in range(len(rows)) for each in _releases(table, rows, position))
+    for wanted, times in (*ahead, (bundle, 1)):
+        packer = _Packer(table, wanted, rows, [db.view(part.ask.site).open[rows] for part in wanted.parts])
+        if wanted is not bundle and packer.pack(table.obtainable(rows), table.fullness[rows]) is None:
+            continue  # it blocks nobody
+        limit_ns = max(part.ask.run_ns or NEVER for part in wanted.parts)
+        while times:
+            needs = packer.pack(room, -table.fullness[rows])
+            if not (tries := tries - 1) or (needs is None and not releases):
+                return NEVER
+            if needs is None:
+                time_ns, position, *amounts = heapq.heappop(releases)
+                room[position] += amounts
+                now_ns = max(now_ns, time_ns)
+                continue
+            room, times = room - needs, times - 1
+            for position in np.flatnonzero(needs.any(axis=1)).tolist() if limit_ns < NEVER else ():
+                cpu, memory_mb, disk_mb, gpu = needs[position].tolist()
+                heapq.heappush(releases, (now_ns + limit_ns, position, cpu, memory_mb, disk_mb, gpu))
+    return now_ns
+
+
+def _releases(table: NodeTable, rows: Rows, position: int) -> Iterator[_Release]:
+    node = table.nodes[rows[position]]
+    for each in table.state.allocations_holding(node.id):
+        if (time_ns := release_ns(each)) < NEVER:
+            size = each.group.size
+            cpu = size.cpu + size.cores * node.fingerprint.core_mhz
+            yield (time_ns, position, cpu, size.memory_mb, size.disk_mb, size.gpu)
+
+
 def _by_run_limits(table: NodeTable, packer: "_Packer", rows: Rows) -> Prospect | None:
     firsts = table.by_load(
         "first release", lambda node, _: min(map(release_ns, table.state.allocations_holding(node.id)), default=NEVER)
     )[rows]
     soonest = np.argsort(firsts, kind="stable")[: np.count_nonzero(firsts < NEVER)].tolist()
-    releases: list[tuple[int, int, int, int, int, int]] = []  # the time, the node's position, and four amounts
+    releases: list[_Release] = []
     seen, count = 0, NODES_LOOKED_AT + 2 * packer.members
     while seen < len(soonest):
         for position in soonest[seen:count]:
-            node = table.nodes[rows[position]]
-            for each in table.state.allocations_holding(node.id):
-                if (time_ns := release_ns(each)) < NEVER:
-                    size = each.group.size
-                    cpu = size.cpu + size.cores * node.fingerprint.core_mhz
-                    releases.append((time_ns, position, cpu, size.memory_mb, size.disk_mb, size.gpu))
+            releases += _releases(table, rows, position)
         if found := _earliest(table, packer, rows, np.array(sorted(releases))):
             return found
         seen, count = count, 4 * count

@@ -17,6 +17,7 @@ from steppe.model.job import MAX_PRIORITY, JobKey
 from steppe.scheduler.nodedb.columns import Ints, Mask, grown
 from steppe.scheduler.order.vacancy import Frontier, Vacancy
 from steppe.scheduler.place.result import Miss
+from steppe.scheduler.queues.standing import Backlog
 from steppe.scheduler.queues.tree import NO_LIMITS, ZERO, Vector, plus
 
 FIRST_BATCH_TURN = 128 << 48
@@ -38,7 +39,7 @@ class Ticket(msgspec.Struct, gc=False):
     turn: int
     serial: int
     unit: Vector  # what it is charged for the next that it places
-    wanted: Vector  # for all that it could place if there were room
+    backlog: Backlog
     lines: "tuple[Line, ...]"
 
 
@@ -57,7 +58,7 @@ class Lines:
     def __init__(self, queue: str) -> None:
         self.queue = queue
         self.tickets: dict[JobKey, Ticket] = {}
-        self.wanted = ZERO
+        self.wanted, self.missing = ZERO, 0  # the sums of the tickets' backlogs
         self.untried = Line(None, -1)
         self.by_key: dict[Hashable, Line] = {}
         self._serials = count()
@@ -74,11 +75,11 @@ class Lines:
 
     # Tickets
 
-    def issue(self, job: JobKey, turn: int, unit: Vector, wanted: Vector, lines: tuple[Line, ...]) -> None:
+    def issue(self, job: JobKey, turn: int, unit: Vector, backlog: Backlog, lines: tuple[Line, ...]) -> None:
         """In place of any that the job had."""
         earlier = self.tickets.get(job)
-        ticket = self.tickets[job] = Ticket(turn, next(self._serials), unit, wanted, lines)
-        self.wanted = plus(self.wanted, wanted)
+        ticket = self.tickets[job] = Ticket(turn, next(self._serials), unit, backlog, lines)
+        self._count(backlog, 1)
         for line in lines:
             heapq.heappush(line.heap, (turn, ticket.serial, job))
             line.length += 1
@@ -227,8 +228,13 @@ class Lines:
         self._least = (min(self._least[0], needs[0]), min(self._least[1], needs[1]))
         self._has_gangs |= miss.bundle.is_gang
 
+    def _count(self, backlog: Backlog, times: int) -> None:
+        if backlog.allocations:
+            self.wanted = plus(self.wanted, backlog.amounts, times)
+            self.missing += backlog.allocations * times
+
     def _cancel(self, ticket: Ticket) -> None:
-        self.wanted = plus(self.wanted, ticket.wanted, -1)
+        self._count(ticket.backlog, -1)
         for line in ticket.lines:
             line.length -= 1
             self._tidy(line)

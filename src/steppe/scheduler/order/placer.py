@@ -10,6 +10,7 @@ from random import Random
 from typing import NamedTuple
 
 from steppe.model.base import NEVER
+from steppe.model.evaluation import Shortfall
 from steppe.model.group import Size
 from steppe.model.job import Job, JobKey
 from steppe.scheduler.ask import ask_of
@@ -24,12 +25,14 @@ from steppe.scheduler.place.terms import Terms
 from steppe.scheduler.place.trial import Trial
 from steppe.scheduler.queues.claim import Claim
 from steppe.scheduler.queues.contest import Contest
+from steppe.scheduler.queues.standing import Backlog, Standing, recorded_backlog, standings
 from steppe.scheduler.queues.tree import ZERO, QueueTree, Vector, plus
 from steppe.scheduler.reconcile.outcome import Outcome
 from steppe.scheduler.want import Want
 from steppe.state.effects import Effects
 from steppe.state.state import State
 
+WANTS_PROBED = 64
 LONG_STRIDE = 32  # allocations; a shorter one is not worth working out
 
 
@@ -71,7 +74,7 @@ class Placer:
         job = self._state.job(key)
         queue, unit = (job.queue_name, self._unit(job, left)) if job else (key[0], ZERO)
         self.holding.yield_to(key, queue, turn, unit)
-        self.waiting.add(key, queue, turn, unit)
+        self.waiting.add(key, queue, turn, unit, recorded_backlog(self._state, self.tree, key))
 
     def settle(self, key: JobKey, turn: int, tried: Attempt) -> None:
         """After its turn: it goes on later, waits, or is done."""
@@ -81,7 +84,8 @@ class Placer:
         if tried.cut_short:
             self.add(key, turn, tried.left)
         elif tried.left:
-            self.waiting.park(key, self._state.jobs[key].job.queue_name, turn, tried.misses)
+            queue, missing = self._state.jobs[key].job.queue_name, sum(want.count for want in tried.left)
+            self.waiting.park(key, queue, turn, tried.misses, missing)
             hold = self.holding.hold
             if hold and hold.job == key and (hold.is_ready or not any(miss.lacks_room for miss in tried.misses)):
                 self.holding.release()
@@ -102,7 +106,7 @@ class Placer:
                 self.holding.release()  # another job may be first by now
             elif found := self.waiting.ticket(hold.job):
                 lines, ticket = found
-                self.waiting.add(hold.job, lines.queue, ticket.turn, ticket.unit, ticket.wanted)
+                self.waiting.add(hold.job, lines.queue, ticket.turn, ticket.unit, ticket.backlog)
         heads = self.waiting.heads(self.holding.hold, now_ns)
         if not heads:
             claimant = self._claims.take_next(now_ns) if self._claims.next_ns <= now_ns else None
@@ -126,6 +130,25 @@ class Placer:
             limit=turn.allocations,
             known_miss=None if has_own_chance else partial(self.waiting.known_miss, job.queue_name),
         )
+
+    def probe(self, job: Job, outcome: Outcome, *, now_ns: int, rng: Random) -> list[Shortfall]:
+        """Why its next allocations would find no node, if nothing else stood in their way."""
+        hold, terms = self.holding.hold, Terms(self._state, self.tree, job)
+        terms.binding = False
+        begin = partial(Trial, self.nodes, rng, hold if hold and job.type == "batch" and hold.job != job.key else None)
+        parts = [outcome] if job.gang else [Outcome(stops=outcome.stops, wants=[want]) for want in outcome.wants]
+        found = Attempt()
+        for part in parts[:WANTS_PROBED]:
+            for why in attempt(partial(begin, now_ns), job, part, terms, limit=1).shortfalls.values():
+                found.fall_short(next(want for want in part.wants if want.group.name == why.group), why)
+        return list(found.shortfalls.values())
+
+    def standings(self) -> list[Standing]:
+        queues = self.waiting.queues.items()
+        backlogs = {
+            name: Backlog(each.wanted, each.missing, len(each.tickets)) for name, each in queues if each.tickets
+        }
+        return standings(self.tree, backlogs)
 
     def _contested(self, heads: Sequence[Head]) -> Turn:
         by_leaf = {self.tree.account_for(head.lines.queue): head for head in heads}

@@ -7,13 +7,14 @@ import numpy as np
 
 from steppe.model.evaluation import Shortfall
 from steppe.model.job import MAX_PRIORITY, JobKey
-from steppe.scheduler.ask import Ask
+from steppe.scheduler.ask import Ask, Bundle
 from steppe.scheduler.nodedb.hold import Hold
 from steppe.scheduler.nodedb.table import NodeTable
 from steppe.scheduler.order.lines import Line, Lines, Ticket
 from steppe.scheduler.order.vacancy import Vacancy
 from steppe.scheduler.place.preemption import least_evicting_priority
 from steppe.scheduler.place.result import Miss
+from steppe.scheduler.queues.standing import Backlog
 from steppe.scheduler.queues.tree import ZERO, QueueTree, Vector, plus
 
 
@@ -54,13 +55,28 @@ class WaitingRoom:
         lines = self._homes.get(job)
         return (lines, lines.tickets[job]) if lines else None
 
-    def add(self, job: JobKey, queue: str, turn: int, unit: Vector, wanted: Vector = ZERO) -> None:
+    def turns(self, queue: str) -> dict[JobKey, int]:
+        """Of the queue's jobs, but for those that wait for other jobs rather than for room."""
+        tickets = self.queues[queue].tickets if queue in self.queues else {}
+        return {
+            job: each.turn for job, each in tickets.items() if each.backlog.amounts != ZERO or not each.backlog.jobs
+        }
+
+    def wanted_by(self, job: JobKey) -> list[tuple[Bundle, int]]:
+        """What it last failed to place, and how many times over."""
+        found = self.ticket(job)
+        if found is None:
+            return []
+        bundles = [line.miss.bundle for line in found[1].lines if line.miss]
+        return [(each, 1 if each.is_gang else -(-found[1].backlog.allocations // len(bundles))) for each in bundles]
+
+    def add(self, job: JobKey, queue: str, turn: int, unit: Vector, backlog: Backlog) -> None:
         """Have it tried when its turn comes, in place of any ticket that the job had."""
         lines = self._move(job, queue)
-        lines.issue(job, turn, unit, wanted, (lines.untried,))
+        lines.issue(job, turn, unit, backlog, (lines.untried,))
         self._active[lines] = None
 
-    def park(self, job: JobKey, queue: str, turn: int, misses: Sequence[Miss]) -> None:
+    def park(self, job: JobKey, queue: str, turn: int, misses: Sequence[Miss], missing: int) -> None:
         """It has just been tried, so each ask that failed can sleep."""
         lines, charge = self._move(job, queue), self._tree.charge
         joined: dict[Line, None] = {}
@@ -74,7 +90,7 @@ class WaitingRoom:
                 self._shut.setdefault(miss.shut_until, {})[line] = lines
             wanted = plus(wanted, unit, miss.times)
             self._has_failed |= miss.lacks_room and bool(self._active)
-        lines.issue(job, turn, charge(misses[0].bundle.size), wanted, tuple(joined))
+        lines.issue(job, turn, charge(misses[0].bundle.size), Backlog(wanted, missing, 1), tuple(joined))
 
     def withdraw(self, job: JobKey) -> None:
         if lines := self._homes.pop(job, None):

@@ -66,7 +66,7 @@ class Filler:
         else:
             shortfall = trial.db.explain(ask)
         if (hold := trial.hold_on(ask)) and (kept := len(trial.db.fitting(ask)) - len(trial.fitting(ask))):
-            shortfall = replace(shortfall, rejections=(*shortfall.rejections, (Held(hold.job[1]), kept)))
+            shortfall = replace(shortfall, rejections=(*shortfall.rejections, (Held(hold.job[1], hold.job[0]), kept)))
         limited = bool(distinct_rules(left.job, left.group))
         if limited and len(rows := trial.fitting(ask)):
             for reason, barred in Company(trial, left).barred:

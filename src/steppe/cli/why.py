@@ -1,0 +1,26 @@
+"""`steppe why`."""
+
+from steppe.cli import formats
+from steppe.cli.command import Invocation, command, json_flag
+from steppe.cli.job.target import job_argument, target
+from steppe.client.api import route
+
+
+@command()
+@job_argument
+@json_flag
+def why(cli: Invocation, job: str) -> None:
+    """Say what a job waits for, where it is in its queue and when it should start."""
+    cli.announces_pause = False  # it is one of the reasons
+    _, found = target(cli, job)
+    answer = cli.api.get(route("job", found["ID"], "why"), namespace=found["Namespace"])
+    if cli.json:
+        cli.out.json(answer)
+        return
+    place = f', as number {answer["Position"]:,} in queue "{answer["Queue"]}"' if answer["Position"] else ""
+    state = f"is waiting{place}" if answer["Waiting"] else f"is not waiting; it is {formats.job_state(found)}"
+    cli.out.line(f'Job "{found["ID"]}" {state}.')
+    for reason in answer["Reasons"]:
+        cli.out.line(f"  - {reason['Message']}")
+    if answer["EstimatedStart"]:
+        cli.out.line(f"It should start at {formats.moment(answer['EstimatedStart'])}.")

@@ -1,0 +1,171 @@
+"""Why a job waits: every cause that applies, worked out afresh on the real scheduler with nothing committed."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+
+from steppe.control.draft import Draft
+from steppe.control.operations import job as jobs
+from steppe.control.scheduling import Scheduling
+from steppe.model.base import NEVER, Record
+from steppe.model.deployment import Deployment
+from steppe.model.evaluation import Barrier, Evaluation, Shortfall
+from steppe.model.job import Job, JobKey, JobRecord, Unmet
+from steppe.scheduler.ask import Bundle, ask_of, single
+from steppe.scheduler.nodedb.database import NearMiss
+from steppe.scheduler.order.foresight import start_after
+from steppe.scheduler.order.placer import Placer
+from steppe.scheduler.place.gang import bundle_of
+from steppe.scheduler.place.terms import Terms
+from steppe.scheduler.reconcile.job import reconcile
+from steppe.scheduler.reconcile.outcome import Outcome
+from steppe.state.state import State
+
+JOBS_FORESEEN = 64  # further back than this, no start is estimated
+
+
+class BrokerPaused(Record, frozen=True):
+    pass
+
+
+class NoScheduler(Record, frozen=True):
+    pass
+
+
+class EvaluationDeleted(Record, frozen=True):
+    pass
+
+
+class Unevaluated(Record, frozen=True):
+    evaluation: Evaluation
+
+
+class Delayed(Record, frozen=True):
+    evaluation: Evaluation
+
+
+class Barred(Record, frozen=True):
+    barrier: Barrier
+
+
+class NoNode(Record, frozen=True):
+    shortfall: Shortfall
+    nearest: NearMiss | None
+
+
+class Behind(Record, frozen=True):
+    jobs: int
+    first: JobKey
+
+
+class AwaitsRoom(Record, frozen=True):
+    """Placed, in room that allocations which are stopping still hold."""
+
+    allocations: int
+
+
+class RolloutHeld(Record, frozen=True):
+    deployment: Deployment
+
+
+Cause = (
+    BrokerPaused
+    | NoScheduler
+    | EvaluationDeleted
+    | Unevaluated
+    | Delayed
+    | Barred
+    | NoNode
+    | Behind
+    | AwaitsRoom
+    | RolloutHeld
+    | Unmet
+)
+
+
+class Diagnosis(msgspec.Struct):
+    job: Job
+    waiting: bool = False
+    causes: list[Cause] = []
+    position: int = 0  # in its queue, from 1; 0 if it is in no line
+    start_ns: int = NEVER
+
+
+def diagnose(draft: Draft, scheduling: Scheduling, key: JobKey) -> Diagnosis:
+    state, record = draft.state, jobs.find(draft.state, key)
+    if record.unmet:
+        return Diagnosis(record.job, causes=[record.unmet])
+    found = Diagnosis(record.job, causes=[*_of_evaluations(draft, scheduling, record), *_of_allocations(state, key)])
+    if not (record.job.stop or record.job.is_template):
+        scheduling.rehearse(partial(_add_placement, found, draft, scheduling))
+    found.waiting = bool(found.causes) or state.blocked_evaluation(key) is not None
+    return found
+
+
+def _of_evaluations(draft: Draft, scheduling: Scheduling, record: JobRecord) -> Iterator[Cause]:
+    state, job = draft.state, record.job
+    is_served = bool(state.job_scope(job.key).open_evaluations)
+    if record.withdrawn and not is_served:
+        yield EvaluationDeleted()
+    if not (is_served or record.withdrawn):
+        return
+    is_held = state.settings.broker_paused or not scheduling.schedulers or job.type not in scheduling.job_types
+    if state.settings.broker_paused:
+        yield BrokerPaused()
+    if not scheduling.schedulers or job.type not in scheduling.job_types:
+        yield NoScheduler()
+    pending = [each for each in state.evaluations_of(job.key) if each.status == "pending"]
+    if first := min(pending, key=lambda each: each.wait_until_ns, default=None):
+        if first.wait_until_ns <= draft.now_ns:
+            yield from () if is_held else [Unevaluated(first)]
+        elif first.trigger != "max-disconnect-timeout":  # which starts nothing
+            yield Delayed(first)
+
+
+def _of_allocations(state: State, key: JobKey) -> Iterator[Cause]:
+    def is_held_up(awaited: tuple[str, ...]) -> bool:
+        return any(each in state.allocations and not state.allocations[each].ended for each in awaited)
+
+    if count := sum(each.live and is_held_up(each.awaits) for each in state.allocations_of(key) if each.awaits):
+        yield AwaitsRoom(count)
+    deployment = state.latest_deployment(key)
+    if deployment and deployment.active and (deployment.status == "paused" or deployment.needs_promotion):
+        yield RolloutHeld(deployment)
+
+
+def _add_placement(found: Diagnosis, draft: Draft, scheduling: Scheduling, placer: Placer) -> None:
+    state, job = draft.state, found.job
+    outcome = reconcile(state, job.key, job, placer.nodes, priority=job.priority, now_ns=draft.now_ns, rng=draft.rng)
+    if not outcome.wants:
+        delays = [each.evaluation.wait_until_ns for each in found.causes if isinstance(each, Delayed)]
+        found.start_ns = delays[0] if delays and len(found.causes) == 1 else NEVER
+        return
+    bundles = _bundles(job, outcome)
+    terms = Terms(state, placer.tree, job)
+    bounds = (bound for bundle in bundles.values() for bound in terms.bounds(bundle.size, outcome.replaces))
+    barriers = [barrier for allowed, barrier in bounds if not allowed]
+    can_foresee = not (found.causes or barriers)
+    shortfalls = placer.probe(job, outcome, now_ns=draft.now_ns, rng=draft.rng)
+    found.causes += map(Barred, dict.fromkeys([*barriers, *(each.barrier for each in shortfalls if each.barrier)]))
+    for shortfall in shortfalls:
+        group = job.group(shortfall.group)
+        nearest = placer.nodes.nearest_miss(ask_of(job, group)) if group else None
+        found.causes.append(NoNode(shortfall, nearest))
+
+    line = scheduling.line(job.queue_name)
+    if job.key in line:
+        turn = line[job.key]
+        ahead = [key for key, other in line.items() if other < turn]
+        found.position = len(ahead) + 1
+        if ahead:
+            found.causes.append(Behind(len(ahead), min(ahead, key=line.__getitem__)))
+        if can_foresee and shortfalls and len(ahead) <= JOBS_FORESEEN:
+            before = [each for key in sorted(ahead, key=line.__getitem__) for each in placer.waiting.wanted_by(key)]
+            found.start_ns = start_after(placer.nodes, before, next(iter(bundles.values())), draft.now_ns)
+
+
+def _bundles(job: Job, outcome: Outcome) -> dict[str, Bundle]:
+    if job.gang:
+        return {"": bundle_of(job, outcome.wants)[0]}
+    return {want.group.name: single(ask_of(want.job, want.group, want.first_slot)) for want in outcome.wants}

@@ -1,0 +1,30 @@
+"""Queue files, read into API JSON."""
+
+from steppe.hcl.convert import to_number
+from steppe.hcl.decode import decode, top_level
+from steppe.hcl.evaluate import Scope
+from steppe.hcl.parse_body import parse_file
+from steppe.hcl.schema import INTEGER, MAYBE_FLAG, TEXT, TEXTS, Data, Field, Scalar, Shape, many, one, plain
+from steppe.hcl.source import read_source
+from steppe.model.errors import Invalid
+
+_AMOUNTS = one(Field("cpu", "CPU", INTEGER), Field("memory", "MemoryMB", INTEGER), Field("gpu", "GPU", INTEGER))
+_QUEUES = many(
+    Field("", "Name", TEXT),
+    Field("description", "Description", TEXT),
+    Field("weight", "Weight", Scalar(lambda value: plain(to_number(value)), float), default=1),
+    Field("guaranteed", "Guaranteed", _AMOUNTS),
+    Field("max", "Max", _AMOUNTS),
+    Field("namespaces", "Namespaces", TEXTS),
+    Field("paused", "Paused", MAYBE_FLAG),
+    label="Name",
+)
+_FILE = Shape(Field("queue", "Queues", _QUEUES))
+
+
+def load_queues(content: bytes | str, *, filename: str) -> list[Data]:
+    source = read_source(content, filename)
+    queues = decode(top_level(source, parse_file(source)), _FILE, Scope())["Queues"]
+    if not queues:
+        raise Invalid(f'{filename} defines no queue. Add a block such as `queue "research" {{ weight = 2 }}`.')
+    return list(queues)
