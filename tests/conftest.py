@@ -1,10 +1,14 @@
 """Rules for the whole test suite."""
 
 import os
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("tests.conformance.harness")
+
+# No agent under test may reach the machine's own container engine. Tests that need an engine start one.
+os.environ["DOCKER_HOST"] = f"unix://{Path(__file__).with_name('no-engine.sock')}"
 
 
 def forbid_skip_in_ci(report):

@@ -143,7 +143,7 @@ REFUSALS = {
     'bind_addr = "{{ GetPrivateIP }}"': "does not expand address templates",
     "acl { enabled = true }": "asks for access control",
     "tls { rpc = true }": "asks for TLS",
-    server("bootstrap_expect = 3"): "asks for a cluster of several servers",
+    server("bootstrap_expect = 3"): "asks for servers that join by Raft",
     server('min_heartbeat_ttl = "0s"'): "more than zero",
     client('host_volume "a" {}'): 'The host_volume "a" needs path',
     client('host_volume "a" { path = "a" }'): "not an absolute path",

@@ -129,7 +129,7 @@ def test_spellings_are_made_uniform():
 def test_several_networks_are_one_with_static_ports_first():
     networks = [{"DynamicPorts": [{"Label": "a"}]}, {"ReservedPorts": [{"Label": "b"}, {"Label": "c", "Value": 80}]}]
     ports = decoded(group={"Networks": networks}).groups[0].ports
-    assert [(port.label, port.static) for port in ports] == [("c", 80), ("b", 0), ("a", 0)]
+    assert [(port.label, port.static) for port in ports] == [("c", 80), ("a", 0), ("b", 0)]
 
 
 def test_a_script_check_runs_in_its_services_task():

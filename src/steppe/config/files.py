@@ -42,7 +42,7 @@ def load_settings(
     if refusals:
         raise Invalid("\n".join(map(str, refusals)))
 
-    fields = reader.sections[()] | reader.sections["ports",]
+    fields = reader.sections[()] | reader.sections["ports",] | reader.sections["advertise",]
     if address := reader.sections["addresses",].get("http_address"):
         fields["bind_address"] = address
     fields["server"] = _server(reader) if roles["server"] else None

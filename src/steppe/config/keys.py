@@ -49,7 +49,7 @@ def _unsupported(feature: str, names: str) -> dict[str, Key]:
 _ONE_PORT = "everything goes through the HTTP port"
 _NO_RAFT = "Steppe has no Raft or gossip"
 _NO_SUCH_SETTING = "Steppe has no such setting"
-_SEVERAL_SERVERS = "a cluster of several servers"
+_SEVERAL_SERVERS = "servers that join by Raft (give each the same `store` instead)"
 
 _PREEMPTION = Section(
     {
@@ -90,6 +90,8 @@ _SERVER = Section(
                 "node_gc_threshold",
             )
         },
+        "store": Setting("store", TEXT),
+        "lease": Setting("lease_ns", values.PERIOD),
         "keyring_file": Setting("keyring_file", values.FOLDER),
         "default_scheduler_config": _SCHEDULER,
         "bootstrap_expect": Unsupported(_SEVERAL_SERVERS, (0, 1)),
@@ -297,7 +299,7 @@ AGENT = Section(
         "audit": Unsupported("audit logs", switches=("enabled",)),
         "sentinel": Unsupported("Sentinel policies"),
         "keyring": Unsupported("keyrings"),
-        "advertise": Ignored("nodes dial the servers, so no address is advertised"),
+        "advertise": Section({"http": Setting("advertise", values.UNTEMPLATED), **_ignored(_ONE_PORT, "rpc serf")}),
         "autopilot": Ignored(_NO_RAFT),
         "rpc": Ignored(_ONE_PORT),
         "consul": Ignored("Steppe does not use Consul"),

@@ -31,6 +31,8 @@ class ServerSettings(msgspec.Struct, frozen=True):
     batch_eval_gc_threshold_ns: int = 24 * HOUR
     deployment_gc_threshold_ns: int = HOUR
     node_gc_threshold_ns: int = 24 * HOUR
+    store: str = ""  # a postgresql:// or etcd:// URL that several servers share; empty for SQLite in the data folder
+    lease_ns: int = 3 * SECOND  # how long a silent leader keeps the lead
     keyring_file: Path | None = None  # None: in the data folder
     default_scheduler_config: SchedulerSettings | None = None  # for a cluster that has none yet
 
@@ -132,6 +134,7 @@ class AgentSettings(msgspec.Struct, frozen=True):
     data_dir: Path | None = None
     bind_address: str = "127.0.0.1"
     port: int = DEFAULT_PORT
+    advertise: str = ""  # HOST[:PORT] at which other servers reach this one; empty: where it listens
     log_level: str = "INFO"
     dev: bool = False
     server: ServerSettings | None = None

@@ -175,8 +175,10 @@ def _network(networks: list[tuple[str, Given]], where: str, report: Report) -> N
         for port in dynamic:
             if port.pop("static", 0):
                 report.warn(where, f"the Value of dynamic port {quoted(port['label'])} is ignored. Use ReservedPorts.")
-        for port in reserved + dynamic:
-            ports.append(PortRequest(**port | ({"label": f"{task}_{port['label']}", "task": task} if task else {})))
+        ports += (
+            PortRequest(**port | ({"label": f"{task}_{port['label']}", "task": task} if task else {}))
+            for port in reserved + dynamic
+        )
         if task and network.pop("mode", "host") != "host":
             report.warn(inside(where, "task", task), "a task's own `network` has no mode. Move the block to the group.")
         settings = network | settings

@@ -67,7 +67,7 @@ def _parsed_by(parse: Reader) -> Reader:
 
 def _objects(value: object) -> list[dict[str, Any]]:
     """A block arrives as a list of objects, and an argument as one."""
-    objects = value if isinstance(value, list) else [value]
+    objects: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(each, dict) for each in objects):
         raise wrong_type("a block", value)
     return objects

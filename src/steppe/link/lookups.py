@@ -27,7 +27,11 @@ class WatchServices(_Lookup, frozen=True):
     name: str = ""
 
 
-Lookup = WatchVariables | WatchServices
+class WatchNodes(_Lookup, frozen=True):
+    """Streams `Nodes`: those that are ready."""
+
+
+Lookup = WatchVariables | WatchServices | WatchNodes
 
 
 class VariableValue(Item, frozen=True):
@@ -60,3 +64,14 @@ class Instance(Item, frozen=True):
 
 class Services(Item, frozen=True):
     found: tuple[Instance, ...] = ()  # by name, then id
+
+
+class Member(Item, frozen=True):
+    id: str
+    name: str
+    address: str
+    datacenter: str
+
+
+class Nodes(Item, frozen=True):
+    found: tuple[Member, ...] = ()  # by name, then id

@@ -30,6 +30,8 @@ class Lookups:
                 table, answer = "variables", partial(self._variables, call)
             case lookups.WatchServices():
                 table, answer = "services", partial(self._services, call)
+            case lookups.WatchNodes():
+                table, answer = "nodes", lambda _: self._nodes()
             case _:
                 raise Invalid("A server does not answer that call.")
         sent = None
@@ -84,6 +86,14 @@ class Lookups:
         found = [_instance(each) for name in names for each in instances_named(state, namespace, name)]
         return lookups.Services(tuple(sorted(found, key=lambda each: (each.name, each.id))))
 
+    def _nodes(self) -> lookups.Nodes:
+        found = (
+            lookups.Member(node.id, node.fingerprint.name, node.fingerprint.address, node.fingerprint.datacenter)
+            for node in self._state.nodes.values()
+            if node.status == "ready"
+        )
+        return lookups.Nodes(tuple(sorted(found, key=lambda each: (each.name, each.id))))
+
 
 def _instance(instance: ServiceInstance) -> lookups.Instance:
     registration, allocation, node = instance
@@ -100,4 +110,5 @@ def _instance(instance: ServiceInstance) -> lookups.Instance:
         node.fingerprint.name,
         node.fingerprint.address,
         node.fingerprint.datacenter,
+        registration.meta,
     )
