@@ -5,11 +5,11 @@ import sys
 import click
 
 from steppe.cli import formats, output
-from steppe.cli.command import Invocation, command, json_flag, verbose_flag
+from steppe.cli.command import Invocation, at_flag, command, json_flag, verbose_flag
 from steppe.cli.completion import job_ids
-from steppe.cli.job.status import list_jobs, show_job
+from steppe.cli.job.status import list_jobs, show_named_job
 from steppe.client.api import route
-from steppe.client.lookup import find_job, find_node, with_prefix
+from steppe.client.lookup import find_node, with_prefix
 from steppe.model.errors import Conflict, NotFound
 
 _KINDS = ("allocation", "evaluation", "deployment", "node")
@@ -17,6 +17,7 @@ _KINDS = ("allocation", "evaluation", "deployment", "node")
 
 @command()
 @click.argument("name", required=False, shell_complete=job_ids)
+@at_flag
 @json_flag
 @verbose_flag
 def status(cli: Invocation, name: str | None) -> None:
@@ -25,11 +26,9 @@ def status(cli: Invocation, name: str | None) -> None:
         list_jobs(cli)
         return
     try:
-        job = find_job(cli.api, name)
+        show_named_job(cli, name)
     except NotFound as no_job:
         _show_other(cli, name, no_job)
-    else:
-        show_job(cli, job)
 
 
 def _show_other(cli: Invocation, name: str, no_job: NotFound) -> None:

@@ -10,6 +10,7 @@ from click.shell_completion import CompletionItem
 
 from steppe.cli.output import Output, Styled
 from steppe.client.api import Api, Json
+from steppe.client.history import when_number
 from steppe.client.jobfile import read_file
 from steppe.client.settings import read_settings
 from steppe.model.errors import Invalid, Refusal
@@ -44,6 +45,7 @@ class Invocation:
         color = False if no_color else True if force_color else None
         self.json: bool = flags.pop("json", False)
         self.verbose: bool = flags.pop("verbose", False)
+        self.at: str | None = flags.pop("at", None)
         self.out = Output(sys.stdout, color)
         self.err = Output(sys.stderr, color)
         self.progress = self.err if self.json else self.out  # stdout holds nothing but what a program would read
@@ -52,6 +54,7 @@ class Invocation:
     @cached_property
     def api(self) -> Api:
         api = Api(read_settings(**self._connection), self._announce_pause)
+        api.at = when_number(self.at)
         if context := click.get_current_context(silent=True):
             context.call_on_close(api.close)
         return api
@@ -164,6 +167,7 @@ json_flag = switch("--json", help="Print JSON.")
 verbose_flag = switch("--verbose", help="Show whole ids and more detail.")
 detach_flag = switch("--detach", help="Return at once instead of following the result.")
 yes_flag = switch("--yes", help="Do not ask for confirmation.")
+at_flag = click.option("--at", metavar="WHEN", help='As it was then: 2h, "2026-12-25 03:12", or an index.')
 filter_flag = click.option("--filter", metavar="EXPRESSION", help="Only those that match.")
 eval_priority_flag = click.option(
     "--eval-priority", type=int, metavar="N", help="The priority of the evaluation. Default: the job's."

@@ -3,7 +3,17 @@
 import click
 
 from steppe.cli import tables
-from steppe.cli.command import Invocation, command, detach_flag, filter_flag, json_flag, switch, verbose_flag
+from steppe.cli.command import (
+    Invocation,
+    at_flag,
+    command,
+    detach_flag,
+    filter_flag,
+    json_flag,
+    refuse_together,
+    switch,
+    verbose_flag,
+)
 from steppe.cli.completion import deployment_ids
 from steppe.cli.monitor import conclude, follow_deployment
 from steppe.client.api import Json, route
@@ -18,6 +28,7 @@ _deployment_argument = click.argument("deployment", shell_complete=deployment_id
 
 @command()
 @filter_flag
+@at_flag
 @json_flag
 @verbose_flag
 def list_(cli: Invocation, filter: str | None) -> None:
@@ -33,10 +44,12 @@ def list_(cli: Invocation, filter: str | None) -> None:
 @_deployment_argument
 @switch("--monitor", help="Follow it to its end. The exit status is 1 unless it succeeds.")
 @click.option("--wait", default="1s", metavar="DURATION", help="With -monitor, the most time between updates.")
+@at_flag
 @json_flag
 @verbose_flag
 def status(cli: Invocation, deployment: str, monitor: bool, wait: str) -> int:
     """Show a deployment, and what is holding it up."""
+    refuse_together(at=cli.at, monitor=monitor)
     seconds = parse_duration(wait) / 1e9
     if seconds <= 0:
         raise Invalid("-wait must be longer than 0.")

@@ -5,7 +5,18 @@ import sys
 import click
 
 from steppe.cli import formats, output, tables
-from steppe.cli.command import Invocation, command, filter_flag, json_flag, paging_flags, switch, verbose_flag, yes_flag
+from steppe.cli.command import (
+    Invocation,
+    at_flag,
+    command,
+    filter_flag,
+    json_flag,
+    paging_flags,
+    refuse_together,
+    switch,
+    verbose_flag,
+    yes_flag,
+)
 from steppe.cli.completion import evaluation_ids, job_ids
 from steppe.cli.monitor import follow_evaluation
 from steppe.client.api import Json, route
@@ -24,6 +35,7 @@ _evaluation_argument = click.argument("evaluation", shell_complete=evaluation_id
     "--status", type=click.Choice(["pending", "blocked", "complete", "failed", "canceled"]), help="Only these."
 )
 @paging_flags
+@at_flag
 @json_flag
 @verbose_flag
 def list_(cli: Invocation, **params: object) -> None:
@@ -38,10 +50,12 @@ def list_(cli: Invocation, **params: object) -> None:
 @command()
 @_evaluation_argument
 @switch("--monitor", help="Wait until it has been scheduled, and follow its rollout.")
+@at_flag
 @json_flag
 @verbose_flag
 def status(cli: Invocation, evaluation: str, monitor: bool) -> int:
     """Show an evaluation, and why it could not place everything."""
+    refuse_together(at=cli.at, monitor=monitor)
     handle = Cluster(cli.api).evaluation(evaluation)
     exit_status = follow_evaluation(cli, handle, patient=True) if monitor else 0
     if cli.json or not monitor:

@@ -71,6 +71,8 @@ _STEPPE = {
         "Share the cluster between teams.", _commands("queue", "list_", "status", "apply", "pause", "resume", "delete")
     ),
     **_commands("why", "why"),
+    **_commands("events", "events"),
+    "history": Menu("Ask about the past.", _commands("history", "events", "job", "jobs", "usage", "status")),
     "node": Menu("Inspect and drain nodes.", _NODE),
     "namespace": Menu("Work with namespaces.", _commands("namespace", "list_", "status", "apply", "delete")),
     "service": Menu("Look up registered services.", _commands("service", "list_", "info")),

@@ -3,7 +3,7 @@
 import getpass
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from steppe.client import submission
@@ -11,6 +11,8 @@ from steppe.client.allocation import Allocation
 from steppe.client.api import Api, Json, route
 from steppe.client.deployment import Deployment
 from steppe.client.evaluation import Evaluation
+from steppe.client.events import EventStream
+from steppe.client.history import When, every_page, when_number
 from steppe.client.job import Job
 from steppe.client.jobfile import Specification, StrPath, parse_job, read_file
 from steppe.client.lookup import find_by_id, find_node, no_such_job
@@ -19,6 +21,7 @@ from steppe.client.settings import read_settings
 from steppe.model.errors import Invalid, NotFound
 
 JobSource = StrPath | Mapping[str, Any]
+_EVENTS_PER_PAGE = 1000
 
 
 def connect(address: str | None = None, *, token: str | None = None, namespace: str | None = None) -> "Cluster":
@@ -104,6 +107,39 @@ class Cluster:
 
     def nodes(self, *, filter: str | None = None) -> list[Node]:
         return [Node(self._api, each["ID"]) for each in self._api.get_list(route("nodes"), filter=filter)]
+
+    def events(
+        self, *topics: str, index: int | None = None, since: When | None = None, follow: bool = True
+    ) -> EventStream:
+        """Events from now on, or from an index or a time, each once and in order. A topic is "Job" or "Job:KEY".
+
+        It reconnects by itself for as long as that takes, and raises `Conflict` rather than skip any. With no namespace
+        set, it covers all.
+        """
+        return EventStream(self._api, topics, index=index, since=when_number(since), follow=follow)
+
+    def history(
+        self,
+        *topics: str,
+        key: str | None = None,
+        job: str | None = None,
+        node: str | None = None,
+        queue: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+    ) -> Iterator[Json]:
+        """The stored events that match, oldest first, each with its object as it then was."""
+        where = {"topic": topics, "key": key, "job": job, "node": node, "queue": queue}
+        period = {"since": when_number(since), "until": when_number(until)}
+        return every_page(self._api, route("history", "events"), {**where, **period, "per_page": _EVENTS_PER_PAGE})
+
+    def timeline(self, job_id: str, *, namespace: str | None = None) -> list[Json]:
+        """All that happened to a job, even one that has been collected or purged."""
+        return list(every_page(self._api, route("history", "job", job_id), {"namespace": namespace}))
+
+    def usage(self, by: str = "queue", *, since: When | None = None, until: When | None = None) -> list[Json]:
+        """The resource-seconds that allocations reserved, by "queue", "namespace" or "job"."""
+        return self._api.get_list(route("history", "usage"), by=by, since=when_number(since), until=when_number(until))
 
     def broker(self) -> Json:
         """The evaluation broker's switch and backlog."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from steppe.client.api import Api, Deadline, Json, route
+from steppe.client.history import When, when_number
 
 
 class Handle:
@@ -16,9 +17,9 @@ class Handle:
         self.id = id
         self.namespace = namespace
 
-    def info(self) -> Json:
-        """The object as the API shows it now."""
-        return self._api.get_object(route(self._kind, self.id), namespace=self.namespace)
+    def info(self, at: When | None = None) -> Json:
+        """The object as the API shows it now, or as it was at an index or a time."""
+        return self._api.get_object(route(self._kind, self.id), namespace=self.namespace, at=when_number(at))
 
     def __repr__(self) -> str:
         return f"<steppe.{type(self).__name__} {self.id!r}>"

@@ -77,14 +77,18 @@ class History:
             raise self.behind(reader.coverage.last_index)
         return await past_at(reader, moment)
 
+    @property
+    def trouble(self) -> str:
+        """Why the store is not being written."""
+        return self.store.trouble if self.store else ""
+
     def health(self, latest_index: int) -> Json:
         troubles = [f"{each.name} is not being written. {each.trouble}" for each in self.feeders if each.trouble]
         lag = max(each.lag(latest_index) for each in self.feeders)
         return {"ok": not troubles, "message": " ".join(troubles) or "ok", "lag": lag}
 
     def behind(self, index: int) -> Unavailable:
-        trouble = self.store and self.store.trouble
-        return Unavailable(f"History has only reached index {index}. {trouble or 'Try again shortly.'}")
+        return Unavailable(f"History has only reached index {index}. {self.trouble or 'Try again shortly.'}")
 
     def _needed_index(self) -> int | None:
         if not self.feeders or is_short_of_disk(self._folder):

@@ -42,10 +42,10 @@ class Subscription:
         if self._index < self._term.recent.first:
             await self._stored_part()
 
-    async def pieces(self) -> AsyncGenerator[Piece]:
-        """Until the term ends. While nothing happens, an empty one comes every `IDLE_SECONDS`."""
+    async def pieces(self, last: int) -> AsyncGenerator[Piece]:
+        """Until this index or the term's end. While nothing happens, an empty one comes every `IDLE_SECONDS`."""
         recent = self._term.recent
-        while self._term.ended is None:
+        while self._term.ended is None and self._index <= last:
             if self._index < recent.first:
                 source = self._from_store()
             elif self._index <= recent.last:

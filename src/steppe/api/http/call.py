@@ -169,8 +169,10 @@ class Call:
         return read_moment(text, time.time_ns())
 
     async def history_reader(self) -> Reader:
-        """It has all that was durable when the call came, unless history has fallen behind."""
-        return await self.history.reader(self.caller, self.term.commits.durable)
+        """It has all that was durable when the call came, unless history has fallen behind, which the index shows."""
+        reader = await self.history.reader(self.caller, self.term.commits.durable)
+        self.index = reader.coverage.last_index
+        return reader
 
     async def go_back(self, moment: Moment, recall: Recall, asked: Mapping[str, str]) -> None:
         """From here on `state` is that of the past, with as much in it as `recall` loads."""

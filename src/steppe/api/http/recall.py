@@ -4,6 +4,7 @@ Its handler then finds in `call.state` what was loaded here, and works as it doe
 given the route's placeholders and query, with "namespace" always set, and empty for all.
 """
 
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ from steppe.model.allocation import Allocation
 Asked = Mapping[str, str]
 Recall = Callable[[Past, Asked], Awaitable[None]]
 
+_ON_ONE_NODE = re.compile(r'NodeID == "([0-9a-f-]+)"')  # what `node status` asks, which need not load them all
 _COUNTED: tuple[Topic[Any], ...] = (ALLOCATIONS, EVALUATIONS)
 
 
@@ -64,7 +66,9 @@ async def allocation(past: Past, asked: Asked) -> None:
 
 
 async def allocations(past: Past, asked: Asked) -> None:
-    await _nodes_of(past, await past.load(ALLOCATIONS, prefix=asked.get("prefix", ""), namespace=asked["namespace"]))
+    on_node = _ON_ONE_NODE.fullmatch(asked.get("filter", ""))
+    wanted = {"prefix": asked.get("prefix", ""), "node": on_node[1] if on_node else ""}
+    await _nodes_of(past, await past.load(ALLOCATIONS, namespace=asked["namespace"], **wanted))
 
 
 async def evaluation(past: Past, asked: Asked) -> None:

@@ -15,6 +15,7 @@ from steppe.history.shapes import EventShapes, filter_keys
 from steppe.history.stream import IDLE_SECONDS, Subscription
 from steppe.history.topic import Topic
 from steppe.history.topics import TOPICS, topic_named
+from steppe.model.base import NEVER
 from steppe.model.errors import Forbidden, Invalid, Refusal
 from steppe.state.state import FIRST_INDEX
 
@@ -73,16 +74,18 @@ class _Frames:
 
 
 @routes.get("/v1/event/stream", "read-job")
-async def stream(call: Call, topic: str = "", index: str = "", progress: bool = False) -> None:
-    """Follow events from an index on, as lines of JSON. `topic` may repeat.
+async def stream(
+    call: Call, topic: str = "", index: str = "", since: str = "", follow: bool = True, progress: bool = False
+) -> None:
+    """Follow events from an index or a time on, as lines of JSON. `topic` may repeat.
 
-    Without an index it starts with those that are still in memory. With `progress`, a heartbeat has the index up to
-    which all has been sent.
+    With neither it starts with those that are still in memory. With `follow=false` it ends at the present. With
+    `progress`, a heartbeat has the index up to which all has been sent.
     """
     choice = _Choice([each for each in call.request.query.getall("topic", []) if each])
     _require_topics(call, choice)
     namespace = "" if call.namespace == ALL_NAMESPACES else call.namespace
-    first = _first_index(call, index)
+    first, last = await _first_index(call, index, since), NEVER if follow else call.term.recent.last
     subscription = Subscription(call.term, call.history, call.caller, choice.topics, namespace, first)
     await subscription.check()
     response, frames = web.StreamResponse(headers={"Content-Type": "application/json"}), _Frames()
@@ -100,7 +103,7 @@ async def stream(call: Call, topic: str = "", index: str = "", progress: bool = 
     frames.pending += heartbeat(first - 1)
     beat_at = await send()
     try:
-        async with contextlib.aclosing(subscription.pieces()) as pieces:
+        async with contextlib.aclosing(subscription.pieces(last)) as pieces:
             async for events, through in pieces:
                 _require_topics(call, choice)  # a token may lose its rights
                 frames.add(list(filter(choice.takes, events)), through)
@@ -109,6 +112,7 @@ async def stream(call: Call, topic: str = "", index: str = "", progress: bool = 
                     frames.pending += heartbeat(through)
                 if frames.pending and (is_due or subscription.is_up_to_date or len(frames.pending) > _WRITE_BYTES):
                     beat_at = await send()
+        await send()
     except Refusal as refusal:
         if frames.open_index:
             raise
@@ -125,8 +129,13 @@ def _require_topics(call: Call, choice: _Choice) -> None:
             raise Forbidden(f'Permission denied: this token may see no events in namespace "{call.namespace}".')
 
 
-def _first_index(call: Call, text: str) -> int:
+async def _first_index(call: Call, text: str, since: str) -> int:
     """As with Nomad, an index that is yet to come means from now on. Its clients send 2^63 - 1 for that."""
+    if since:
+        if text:
+            raise Invalid('Give "index" or "since", not both.')
+        moment = call.moment(since)
+        text = str(await (await call.history_reader()).index_before(moment) + 1 if moment.is_time else moment.number)
     if text and not re.fullmatch(r"[0-9]{1,20}", text):
         raise Invalid(f'The parameter "index" must be a whole number, not "{text}".')
     recent = call.term.recent

@@ -13,14 +13,16 @@ from steppe.api.http.routing import Routes
 from steppe.api.shapes.base import Json
 from steppe.history.read.events import Search, find_events
 from steppe.history.read.reader import Period
-from steppe.history.read.runs import Grouping, JobRun, Span, Use, find_jobs, find_spans, total_use
+from steppe.history.read.runs import JobRun, Span, find_jobs, find_spans
 from steppe.history.read.timeline import Happening, read_timeline
+from steppe.history.read.usage import Chart, Grouping, Owner, Use, total_use, use_over_time
 from steppe.history.shapes import EventShapes
 from steppe.history.topics import topic_named
 from steppe.model.errors import Invalid, NotFound
 
 LARGEST_PAGE = 10_000
 TIMELINE_PAGE = 500
+MOST_STEPS = 1000
 _SHAPES_PER_SLICE = 50
 
 T = TypeVar("T")
@@ -99,8 +101,11 @@ async def timeline(
     happenings, following = await read_timeline(reader, key, most=most, start=next_token, period=period)
     if following:
         call.headers["X-Nomad-NextToken"] = str(following)
-    elif not happenings and not [each async for each in find_jobs(reader, job=job_id, namespace=key[0])]:
-        raise NotFound(f'History knows no job "{job_id}" in namespace "{key[0]}". {reader.coverage.beginning}')
+    elif not happenings:
+        namespaces = {run.Namespace async for _, run in find_jobs(reader, job=job_id)}
+        if key[0] not in namespaces:
+            hint = f'There was one in namespace "{min(namespaces)}".' if namespaces else reader.coverage.beginning
+            raise NotFound(f'History knows no job "{job_id}" in namespace "{key[0]}". {hint}')
     return happenings
 
 
@@ -155,6 +160,17 @@ async def usage(call: Call, by: Grouping = "queue", since: str = "", until: str 
     return await total_use(await call.history_reader(), by, time.time_ns(), namespace=namespace, period=period)
 
 
+@routes.get("/v1/history/usage/series", "read-job")
+async def series(call: Call, by: Owner = "queue", since: str = "", until: str = "", steps: int = 60) -> Chart:
+    """Cut a period into steps, and give the mean of what allocations reserved during each."""
+    if not 0 < steps <= MOST_STEPS:
+        raise Invalid(f'The parameter "steps" must be from 1 to {MOST_STEPS}, not {steps}.')
+    namespace, period = _namespace(call), _period(call, since, until)
+    return await use_over_time(
+        await call.history_reader(), by, time.time_ns(), steps, namespace=namespace, period=period
+    )
+
+
 @routes.get("/v1/history/status", "public")
 async def status(call: Call) -> Json:
     """Read where history begins and ends, and its gaps."""
@@ -166,6 +182,7 @@ async def status(call: Call) -> Json:
         "LastIndex": coverage.last_index,
         "LastTime": coverage.last_time_ns,
         "Lag": max(0, call.term.commits.durable - coverage.last_index),
+        "Trouble": call.history.trouble,
         "Pruned": bool(coverage.horizon),
         "Bytes": coverage.bytes,
         "Gaps": [{"FirstIndex": gap.first, "LastIndex": gap.last} for gap in coverage.gaps],

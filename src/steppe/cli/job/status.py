@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from steppe.cli import formats, output, tables
-from steppe.cli.command import Invocation, command, json_flag, switch, verbose_flag
+from steppe.cli.command import Invocation, at_flag, command, json_flag, switch, verbose_flag
 from steppe.cli.completion import job_ids
+from steppe.cli.history import find_removal, show_removed_job, was_collected
 from steppe.cli.job.target import job_argument
 from steppe.client.api import Json, route
 from steppe.client.deployment import is_unwell
@@ -14,6 +15,7 @@ from steppe.client.failure import allocation_troubles, placement_failures
 from steppe.client.job import open_shortfall
 from steppe.client.lookup import find_job
 from steppe.client.outcome import is_template, latest_attempts
+from steppe.model.errors import NotFound
 
 _COUNTS = ("Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown")
 _MOST_LISTED = 20
@@ -24,6 +26,7 @@ _MOST_LISTED = 20
 @switch("--short", help="Show only the job's own fields.")
 @switch("--evals", help="Show its evaluations too.")
 @switch("--all-allocs", help="Include allocations of an earlier job with the same id.")
+@at_flag
 @json_flag
 @verbose_flag
 def status(cli: Invocation, job: str | None, short: bool, evals: bool, all_allocs: bool) -> None:
@@ -31,7 +34,22 @@ def status(cli: Invocation, job: str | None, short: bool, evals: bool, all_alloc
     if job is None:
         list_jobs(cli)
     else:
-        show_job(cli, find_job(cli.api, job), short=short, evals=evals, all_allocs=all_allocs)
+        show_named_job(cli, job, short=short, evals=evals, all_allocs=all_allocs)
+
+
+def show_named_job(cli: Invocation, name: str, **details: bool) -> None:
+    """A job that was collected wins over a live one whose id only starts with the name."""
+    try:
+        job = find_job(cli.api, name)
+    except NotFound:
+        if cli.at or not (removal := find_removal(cli, name)):
+            raise
+    else:
+        removal = None if cli.at or job["ID"] == name else find_removal(cli, name)
+        if removal is None or not was_collected(removal):
+            show_job(cli, job, **details)
+            return
+    show_removed_job(cli, removal, lambda job: show_job(cli, job, **details))
 
 
 def list_jobs(cli: Invocation) -> None:
@@ -147,6 +165,7 @@ _all_flag = switch("--all", "earlier", help="Include those of an earlier job wit
 @command()
 @job_argument
 @_all_flag
+@at_flag
 @json_flag
 @verbose_flag
 def allocs(cli: Invocation, job: str, earlier: bool) -> None:
@@ -163,6 +182,7 @@ def allocs(cli: Invocation, job: str, earlier: bool) -> None:
 @job_argument
 @switch("--latest", help="Show only the latest, in full.")
 @_all_flag
+@at_flag
 @json_flag
 @verbose_flag
 def deployments(cli: Invocation, job: str, latest: bool, earlier: bool) -> None:
@@ -179,6 +199,7 @@ def deployments(cli: Invocation, job: str, latest: bool, earlier: bool) -> None:
 
 @command()
 @job_argument
+@at_flag
 @json_flag
 @verbose_flag
 def scaling_events(cli: Invocation, job: str) -> None:

@@ -6,7 +6,16 @@ from itertools import zip_longest
 import click
 
 from steppe.cli import formats
-from steppe.cli.command import Invocation, command, detach_flag, json_flag, refuse_together, switch, verbose_flag
+from steppe.cli.command import (
+    Invocation,
+    at_flag,
+    command,
+    detach_flag,
+    json_flag,
+    refuse_together,
+    switch,
+    verbose_flag,
+)
 from steppe.cli.job.diff import show_diff
 from steppe.cli.job.target import job_argument, target
 from steppe.cli.monitor import conclude
@@ -22,6 +31,7 @@ from steppe.model.errors import Invalid, NotFound
 @switch("--json", help="Print the job alone, without the wrapper that `job run` also accepts.")
 @switch("--hcl", help="Print the file that it was submitted from.")
 @switch("--with-vars", help="With -hcl, also print its variables' values, on standard error.")
+@at_flag
 def inspect(cli: Invocation, job: str, version: int | None, hcl: bool, with_vars: bool) -> None:
     """Print a job as the cluster holds it."""
     refuse_together(json=cli.json, hcl=hcl)
@@ -67,6 +77,7 @@ def _find_version(cli: Invocation, prefix: str, version: int | None) -> Json:
 @click.option("--diff-tag", metavar="TAG", help="Compare each with the version that has this tag instead.")
 @switch("--full", help="Print each version whole.")
 @click.option("--version", type=click.IntRange(0), metavar="N", help="Only this version.")
+@at_flag
 @json_flag
 def history(
     cli: Invocation,

@@ -4,7 +4,16 @@ from collections import Counter
 from typing import Any
 
 from steppe.cli import formats, output, tables
-from steppe.cli.command import Invocation, command, json_flag, paging_flags, refuse_together, switch, verbose_flag
+from steppe.cli.command import (
+    Invocation,
+    at_flag,
+    command,
+    json_flag,
+    paging_flags,
+    refuse_together,
+    switch,
+    verbose_flag,
+)
 from steppe.cli.node.target import node_argument, self_flag, target
 from steppe.client.allocation import ENDED
 from steppe.client.api import Json, route
@@ -20,6 +29,7 @@ from steppe.model.errors import Invalid, Refusal
 @switch("--os", "with_os", help="In the list, show each node's operating system.")
 @switch("--quiet", help="List only the ids.")
 @paging_flags
+@at_flag
 @json_flag
 @verbose_flag
 def status(
@@ -38,6 +48,7 @@ def status(
     NODE is a name, an id or the start of one.
     """
     refuse_together(quiet=quiet, json=cli.json)
+    refuse_together(at=cli.at, stats=stats)
     if node is not None or own:
         if quiet or any(value is not None for value in paging.values()):
             raise Invalid("-quiet, -filter and paging apply to the list of nodes, not to one.")

@@ -49,13 +49,12 @@ async def _serve(orders: Orders, reports: int) -> None:
     def listen() -> None:
         """On a thread, so that even a sink that hangs cannot outlive the server."""
         while os.read(0, 4096):
-            loop.call_soon_threadsafe(feeder.nudged.set)
+            loop.call_soon_threadsafe(nudged.set)
         os._exit(0)  # as safe as any crash, since nothing counts before it is committed
 
-    loop = asyncio.get_running_loop()
-    feeder = Feeder(await open_journal(orders.journal, read_only=True), _follower(orders), report)
+    loop, nudged = asyncio.get_running_loop(), asyncio.Event()
     threading.Thread(target=listen, daemon=True).start()
-    await feeder.run()
+    await Feeder(await open_journal(orders.journal, read_only=True), _follower(orders), report, nudged).run()
 
 
 def _follower(orders: Orders) -> Follower:

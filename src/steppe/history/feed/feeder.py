@@ -40,9 +40,11 @@ class Stranger(Conflict):
 
 
 class Feeder:
-    def __init__(self, journal: Journal, follower: Follower, report: Callable[[Report], None]) -> None:
-        self.nudged = asyncio.Event()  # somebody is waiting for the latest entries
-        self._journal, self._follower, self._report = journal, follower, report
+    def __init__(
+        self, journal: Journal, follower: Follower, report: Callable[[Report], None], nudged: asyncio.Event
+    ) -> None:
+        """`nudged` is set when somebody is waiting for the latest entries."""
+        self._journal, self._follower, self._report, self._nudged = journal, follower, report, nudged
         self._reported = Report()
         self._retry_seconds = _FIRST_RETRY_SECONDS
 
@@ -73,7 +75,7 @@ class Feeder:
         older = [index for index in await self._journal.snapshots() if index <= cursor.index]
         state = await self._load(older[-1]) if older else State()
         while True:
-            self.nudged.clear()
+            self._nudged.clear()
             # In this order, a snapshot that is ahead of the entries shows a gap rather than a write in between.
             later = [index for index in await self._journal.snapshots() if index > state.index]
             batches = await self._journal.read(state.index)
@@ -122,7 +124,7 @@ class Feeder:
         """Another server feeds the same store. Leave it to that one until it lets an entry wait."""
         waiting: tuple[int, float] | None = None
         while True:
-            self.nudged.clear()
+            self._nudged.clear()
             index = (await self._follower.cursor()).index
             self._tell(Report(index))
             if waiting and waiting[0] == index:
@@ -139,7 +141,7 @@ class Feeder:
         """Entries that gather meanwhile share one transaction."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(POLL_SECONDS):
-                await self.nudged.wait()
+                await self._nudged.wait()
 
     def _tell(self, report: Report) -> None:
         if report != self._reported:

@@ -1,4 +1,4 @@
-"""What has run: jobs, allocations as spans of time, and the resources that they held. None of it needs states."""
+"""What has run: jobs, and allocations as spans of time. None of it needs states."""
 
 from collections.abc import AsyncGenerator
 from typing import Literal
@@ -7,8 +7,6 @@ from steppe.api.shapes.base import Shape
 from steppe.history.read.conditions import Conditions
 from steppe.history.read.reader import ALWAYS, Period, Reader
 from steppe.history.topics import ALLOCATIONS, JOBS
-
-Grouping = Literal["queue", "namespace", "job"]
 
 _OF_THE_JOB = """
     FROM objects a WHERE a.job = o.job AND a.topic = 'Allocation' AND a.namespace = o.namespace
@@ -56,15 +54,6 @@ class Span(Shape, frozen=True):
     RemovedIndex: int | None
 
 
-class Use(Shape, frozen=True, omit_defaults=True):
-    Name: str
-    CPUSeconds: float  # of one MHz
-    MemoryMBSeconds: float
-    GPUSeconds: float
-    Allocations: int
-    Namespace: str = ""  # of a job
-
-
 async def find_jobs(
     reader: Reader,
     *,
@@ -77,7 +66,7 @@ async def find_jobs(
     start: int = 0,
 ) -> AsyncGenerator[tuple[int, JobRun]]:
     """Newest first, each after the number from which a page can start. `text` is any part of an id."""
-    where = await _during(reader, "Job", namespace, queue, period)
+    where = await during(reader, "Job", namespace, queue, period)
     where.equal("o.job", job)
     where.containing("o.key", text)
     where.equal("o.status", status)
@@ -102,7 +91,7 @@ async def find_spans(
     start: int = 0,
 ) -> AsyncGenerator[tuple[int, Span]]:
     """The allocations that held room at any time in the period, newest first."""
-    where = await _during(reader, "Allocation", namespace, queue, period)
+    where = await during(reader, "Allocation", namespace, queue, period)
     where.equal("o.node", node)
     where.equal("o.job", job)
     columns = (
@@ -114,37 +103,7 @@ async def find_spans(
             yield number, Span(*fields)
 
 
-async def total_use(
-    reader: Reader, by: Grouping, now_ns: int, *, namespace: str = "", period: Period = ALWAYS
-) -> list[Use]:
-    """What allocations reserved, from their placement to their end and within the period. Most CPU first."""
-    since_ns = await reader.time_at(period.since) if period.since else 0
-    until_ns = min(await reader.time_at(period.until), now_ns) if period.until else now_ns
-    where = await _during(reader, "Allocation", namespace, "", period)
-    query = f"""
-        SELECT namespace, name, sum(cpu * seconds), sum(memory_mb * seconds), sum(gpu * seconds), count(*) FROM (
-            SELECT o.namespace, o.{by} AS name, cpu, memory_mb, gpu, CAST(
-                CASE WHEN ended_ns < ? THEN ended_ns ELSE ? END - CASE WHEN created_ns > ? THEN created_ns ELSE ? END
-                AS double precision
-            ) / 1e9 AS seconds
-            FROM objects o WHERE {where}
-        ) held WHERE seconds >= 0 GROUP BY namespace, name
-    """
-    totals: dict[tuple[str, str], list[float]] = {}
-    for owner, name, *amounts in await reader.database.query(
-        query, until_ns, until_ns, since_ns, since_ns, *where.values
-    ):
-        if reader.may_see(ALLOCATIONS, owner):
-            key = (name, owner if by == "job" else "")
-            totals[key] = [sum(pair) for pair in zip(totals.get(key, (0, 0, 0, 0)), amounts, strict=True)]
-    uses = [
-        Use(name, round(cpu, 3), round(memory, 3), round(gpu, 3), int(count), owner)
-        for (name, owner), (cpu, memory, gpu, count) in totals.items()
-    ]
-    return sorted(uses, key=lambda each: (-each.CPUSeconds, each.Name))
-
-
-async def _during(
+async def during(
     reader: Reader, topic: Literal["Job", "Allocation"], namespace: str, queue: str, period: Period
 ) -> Conditions:
     where = Conditions()

@@ -1,7 +1,7 @@
 """A job's life as a list of happenings, made by comparing each of its objects' states with the one before."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from steppe.api.shapes.allocation import desired_description
 from steppe.api.shapes.base import Shape, timestamp
@@ -18,7 +18,7 @@ from steppe.model.allocation import Allocation
 from steppe.model.base import MILLISECOND, SECOND
 from steppe.model.deployment import Deployment
 from steppe.model.evaluation import Evaluation, Shortfall
-from steppe.model.job import JobKey, JobRecord
+from steppe.model.job import JobKey, JobRecord, JobStatus
 
 _ROUTINE = frozenset({"Received", "Task Setup"})  # task events that every task has
 
@@ -57,11 +57,16 @@ async def read_timeline(
         await _add_earlier_states(reader, found, latest)
         for each in found:
             if not most:
-                return happenings, each.id
+                return sorted(happenings, key=_turn), each.id
             most -= 1
             happenings += _happenings(latest.get(each.object), each.event)
             latest[each.object] = each.event.subject
-    return happenings, 0
+    return sorted(happenings, key=_turn), 0
+
+
+def _turn(happening: Happening) -> tuple[int, bool]:
+    """A job's status follows from the rest of its entry."""
+    return happening.Index, happening.Topic == JOBS.name and happening.Type.lower() in get_args(JobStatus)
 
 
 async def _add_earlier_states(reader: Reader, found: list[Stored], latest: dict[int, Any]) -> None:

@@ -1,5 +1,6 @@
 """The history store as a follower of the journal."""
 
+import logging
 import time
 
 from steppe.config.settings import HistorySettings
@@ -11,6 +12,7 @@ from steppe.history.store.retention import prune
 from steppe.history.store.writer import Writer, read_numbers
 
 _TIDY_SECONDS = 5.0
+_log = logging.getLogger(__name__)
 
 
 class Keeper:
@@ -56,3 +58,4 @@ class Keeper:
             await self._database.release_space()
             if not pruned:
                 raise StoreError(f"The disk of {folder} is nearly full, so the rest is left to the journal. Free some.")
+            _log.warning("The disk of %s is nearly full, so the oldest events were removed.", folder)

@@ -28,7 +28,11 @@ _UPDATE = """
         started_ns = coalesce(started_ns, ?), ended_ns = CASE WHEN ? THEN coalesce(ended_ns, ?) END, exit_code = ?
     WHERE id = ?
 """
-_REMOVE = "UPDATE objects SET removed_index = ?, ended_ns = coalesce(ended_ns, ?) WHERE id = ?"
+_REMOVE = """
+    UPDATE objects SET removed_index = ?, ended_ns = coalesce(ended_ns, ?),
+        status = CASE WHEN topic = 'Job' THEN 'dead' ELSE status END
+    WHERE id = ?
+"""
 _PUT_VERSION = """
     INSERT INTO versions VALUES (?, ?, ?, ?, NULL, ?)
     ON CONFLICT (submit_ns, namespace, job, version) DO UPDATE SET retired_index = NULL
@@ -83,8 +87,10 @@ class Writer:
     def add(self, effects: Effects, state: State) -> None:
         for event in events_of(effects, state):
             self._add_event(event)
-            if event.topic is JOBS and event.subject.job.modify_index == event.index:
-                self._add_version(event.subject.job)
+            if event.topic is JOBS:
+                for job in JOBS.jobs(event.subject):
+                    if job.modify_index == event.index:
+                        self._add_version(job)
         if self._lacks_states:  # they have just been switched on again
             self._lacks_states = False
             for event in baseline_of(state, effects.time_ns):

@@ -1,0 +1,237 @@
+"""The `steppe history` commands. They cover all namespaces unless one is set."""
+
+import csv
+import io
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from steppe.cli import formats, output
+from steppe.cli.command import Invocation, command, json_flag, refuse_together, switch, verbose_flag
+from steppe.cli.completion import job_ids, node_ids
+from steppe.cli.events import event_row
+from steppe.client.api import Json, route
+from steppe.client.history import every_page, when_number
+from steppe.client.lookup import find_node
+from steppe.model.errors import NotFound, Refusal
+
+_PAGE = 1000
+_WHOLE_ID = 36
+_AMOUNTS = {"CPUSeconds": "CPU (MHz s)", "MemoryMBSeconds": "Memory (MiB s)", "GPUSeconds": "GPU (s)"}
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_BAD_NEWS = frozenset({"Failed", "Lost", "Unhealthy", "Preempted", "Abandoned", "Not Restarting", "Driver Failure"})
+
+Function = Callable[..., Any]
+
+
+def _period_flags(function: Function) -> Function:
+    for name, text in (("until", "Up to then."), ("since", 'From then on: 2h, "2026-12-25 03:12", or an index.')):
+        function = click.option(f"--{name}", metavar="WHEN", help=text, callback=_read_when)(function)
+    return function
+
+
+def _read_when(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    return None if context.resilient_parsing else when_number(text)
+
+
+def _paging_flags(function: Function) -> Function:
+    function = click.option("--page-token", "next_token", metavar="TOKEN", help="Where the page starts.")(function)
+    size = click.IntRange(1)
+    return click.option("--per-page", type=size, default=_PAGE, metavar="N", help=f"Default: {_PAGE}.")(function)
+
+
+_queue_flag = click.option("--queue", metavar="NAME", help="Only of this queue and those below it.")
+
+
+@command()
+@click.option("--topic", multiple=True, metavar="TOPIC", help="Such as Job, Allocation or Node. May repeat.")
+@click.option("--key", metavar="ID", help="Only of the object with this whole id or name.")
+@click.option("--job", metavar="ID", shell_complete=job_ids, help="Only of this job and what belongs to it.")
+@click.option("--node", metavar="NODE", shell_complete=node_ids, help="Only of this node and what was on it.")
+@_queue_flag
+@_period_flags
+@switch("--reverse", help="Newest first.")
+@_paging_flags
+@json_flag
+@verbose_flag
+def events(cli: Invocation, node: str | None, **params: object) -> None:
+    """Search the events, oldest first. With -json each has its object as it then was."""
+    if node is not None and len(node) != _WHOLE_ID:  # a whole id may be that of a node that has gone
+        node = find_node(cli.api, node)["ID"]
+    found = cli.page(route("history", "events"), node=node, **params)
+    if cli.json:
+        cli.out.json(found)
+    else:
+        rows = (event_row(cli, each, each["State"]) for each in found)
+        cli.out.table(["Time", "Index", "Event", "Object", "Status", "By"], rows, "No events")
+    _warn_of_holes(cli)
+
+
+@command()
+@click.argument("job", shell_complete=job_ids)
+@_period_flags
+@json_flag
+@verbose_flag
+def job(cli: Invocation, job: str, **period: object) -> None:
+    """Show a job's timeline, even if it has been collected or purged."""
+    happenings = list(every_page(cli.api, route("history", "job", job), period))
+    if cli.json:
+        cli.out.json(happenings)
+    else:
+        show_timeline(cli, happenings)
+    _warn_of_holes(cli)
+
+
+def show_timeline(cli: Invocation, happenings: list[Json]) -> None:
+    rows = (
+        [
+            formats.timestamp(each["Time"]),
+            _subject(cli, each),
+            each.get("JobVersion", ""),
+            output.Styled(each["Type"], "red" if each["Type"] in _BAD_NEWS or each.get("ExitCode") else None),
+            each.get("ExitCode", ""),
+            each["Actor"],
+            each["Message"],
+        ]
+        for each in happenings
+    )
+    cli.out.table(["Time", "Of", "Version", "Event", "Exit", "By", "Description"], rows, "Nothing happened")
+
+
+def _subject(cli: Invocation, happening: Json) -> str:
+    if happening["Topic"] == "Job":
+        return "job"
+    name = "/".join(filter(None, (happening.get("Name"), happening.get("Task")))) or happening["Topic"].lower()
+    return f"{name} {cli.short(happening['Key'])}"
+
+
+@command()
+@click.argument("search", metavar="[TEXT]", required=False)
+@_queue_flag
+@click.option("--status", type=click.Choice(["pending", "running", "dead"]), help="Only these.")
+@_period_flags
+@_paging_flags
+@json_flag
+def jobs(cli: Invocation, **params: object) -> None:
+    """List all the jobs that there have been, newest first, or those with TEXT in their id."""
+    found = cli.page(route("history", "jobs"), **params)
+    if cli.json:
+        cli.out.json(found)
+    else:
+        header = ["ID", "Namespace", "Queue", "Type", "Status", "Submitted", "Ended", "Allocations", "Failed"]
+        rows = (
+            [
+                *(each[name] for name in ("ID", "Namespace", "Queue", "Type")),
+                output.status(each["Status"] + (" (removed)" if each["RemovedIndex"] else "")),
+                *(formats.timestamp(each[name]) for name in ("SubmitTime", "EndTime")),
+                each["Allocations"],
+                each["Failed"],
+            ]
+            for each in found
+        )
+        cli.out.table(header, rows, "No jobs")
+    _warn_of_holes(cli)
+
+
+@command()
+@click.option("--by", type=click.Choice(["queue", "namespace", "job"]), default="queue", help="Default: queue.")
+@_period_flags
+@json_flag
+@switch("--csv", "as_csv", help="Print CSV.")
+def usage(cli: Invocation, by: str, as_csv: bool, **period: object) -> None:
+    """Add up the resource-seconds that allocations reserved."""
+    refuse_together(json=cli.json, csv=as_csv)
+    found = cli.api.get_list(route("history", "usage"), by=by, **period)
+    names = ["Name", "Namespace"] if by == "job" else ["Name"]
+    if cli.json:
+        cli.out.json(found)
+    elif as_csv:
+        text, numbers = io.StringIO(), [*_AMOUNTS, "Allocations"]
+        rows = ([*(_as_text(each[name]) for name in names), *(each[name] for name in numbers)] for each in found)
+        csv.writer(text, lineterminator="\n").writerows([[*names, *numbers], *rows])
+        cli.out.text(text.getvalue())
+    else:
+        rows = (
+            [*(each[name] for name in names), *(f"{each[name]:,.0f}" for name in _AMOUNTS), each["Allocations"]]
+            for each in found
+        )
+        cli.out.table([by.capitalize(), *names[1:], *_AMOUNTS.values(), "Allocations"], rows, "Nothing ran")
+    _warn_of_holes(cli)
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    name = output.visible_line(name)
+    return f"'{name}" if name.lstrip().startswith(_FORMULA_STARTS) else name
+
+
+@command()
+@json_flag
+def status(cli: Invocation) -> None:
+    """Show where history begins and ends, and its gaps."""
+    found = cli.api.get_object(route("history", "status"))
+    if cli.json:
+        cli.out.json(found)
+        return
+    cli.out.fields(
+        [
+            ("Begins", f"index {found['FirstIndex']}, {formats.moment(found['FirstTime'])}"),
+            ("Ends", f"index {found['LastIndex']}, {formats.moment(found['LastTime'])}"),
+            ("Lag", f"{found['Lag']} entries"),
+            ("Size", f"about {formats.size(found['Bytes'])}"),
+            ("States", "stored" if found["Snapshots"] else "not stored"),
+            ("Gaps", _gaps(found) or "none"),
+            ("Trouble", output.Styled(found["Trouble"], "red") if found["Trouble"] else None),
+        ]
+    )
+
+
+def _gaps(coverage: Json) -> str:
+    return ", ".join(f"indexes {gap['FirstIndex']} to {gap['LastIndex']}" for gap in coverage["Gaps"])
+
+
+def _warn_of_holes(cli: Invocation) -> None:
+    coverage = cli.api.get_object(route("history", "status"))
+    if coverage["Gaps"]:
+        cli.warn(f"History lacks the changes of {_gaps(coverage)}.")
+    if coverage["Trouble"]:
+        cli.warn(f"History stops at {formats.moment(coverage['LastTime'])}. {coverage['Trouble']}")
+
+
+def find_removal(cli: Invocation, job_id: str) -> Json | None:
+    """The event with which the latest job of this id went, if history knows of one."""
+    namespace = cli.api.settings.namespace or "default"
+    with suppress(Refusal):  # then there is simply no such job
+        params = {"topic": "Job", "key": job_id, "namespace": namespace, "reverse": True, "per_page": 1}
+        for event in cli.api.get_list(route("history", "events"), **params):
+            return event if event["Removed"] else None
+    return None
+
+
+def was_collected(removal: Json) -> bool:
+    return bool(removal["Actor"] == "gc")
+
+
+def show_removed_job(cli: Invocation, removal: Json, show: Callable[[Json], None]) -> None:
+    """As it last was, and then its timeline. A purge asks for the job to be gone, so that stays an error."""
+    job_id, namespace, when = removal["Key"], removal["Namespace"], formats.moment(removal["Time"])
+    if not was_collected(removal):
+        raise NotFound(
+            f'There is no job "{job_id}" in namespace "{namespace}". It was purged at {when}; '
+            "`steppe history job` shows its timeline."
+        )
+    cli.progress.line(output.Styled(f"This job was collected at {when}. What follows is from history.", "yellow"))
+    if removal["State"]:
+        cli.api.at = removal["Index"] - 1
+        show(cli.api.get_object(route("job", job_id), namespace=namespace))
+        cli.api.at = None
+    elif cli.json:
+        raise NotFound("Its state was not stored. `steppe history job` shows its timeline.")
+    if not cli.json:
+        cli.out.heading("Timeline")
+        reply = cli.api.send("GET", route("history", "job", job_id), {"namespace": namespace})
+        show_timeline(cli, reply.value)
+        if reply.next_token:
+            cli.out.line("and more; `steppe history job` shows it all")
