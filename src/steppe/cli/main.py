@@ -79,7 +79,7 @@ _STEPPE = {
     "var": Menu("Keep secrets for jobs.", _commands("variable", "list_", "get", "put", "purge")),
     "server": Menu("Inspect the servers.", _commands("cluster", "members")),
     "system": Menu("Maintain the cluster's state.", _commands("cluster", "gc")),
-    "simulate": Menu("Try Steppe at scale, without the machines.", _commands("simulate", "nodes", "trace")),
+    "simulate": Menu("Try Steppe at scale, without the machines.", _commands("simulate", "nodes", "trace", "faults")),
     "operator": Menu("Control the whole cluster.", _OPERATOR),
 }
 

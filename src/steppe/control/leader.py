@@ -21,7 +21,7 @@ from steppe.control.watchers.periodic import Launcher
 from steppe.control.watchers.watcher import Watcher
 from steppe.state.apply.entry import apply
 from steppe.state.effects import Effects
-from steppe.state.entry import FORMAT_LEVEL, Entry, encode_entry
+from steppe.state.entry import FORMAT_LEVEL, Entry, encode_entry, level_of, require_writable
 from steppe.state.state import State
 
 
@@ -46,6 +46,7 @@ class Leader:
         guard: Guard = nullcontext,
     ) -> None:
         self.state, self.rng, self._record = state, rng, record
+        self.level = FORMAT_LEVEL  # the highest that every server reads
         self.scheduling = Scheduling(state, self, now_ns, guard)
         self.heartbeats = Heartbeats(state, rules.heartbeats, now_ns)
         self.collector = Collector(state, rules.retention, now_ns)
@@ -65,7 +66,9 @@ class Leader:
     def commit(self, draft: Draft, actor: str) -> None:
         if not draft.changes:
             return
-        entry = Entry(FORMAT_LEVEL, self.state.index + 1, draft.now_ns, actor, tuple(draft.changes))
+        if (level := level_of(draft.changes)) > 1:
+            require_writable(level, self.level)
+        entry = Entry(level, self.state.index + 1, draft.now_ns, actor, tuple(draft.changes))
         encoded = encode_entry(entry)  # first, so that an entry that cannot be stored changes nothing
         try:
             effects = apply(self.state, entry)

@@ -142,7 +142,7 @@ def _add_placement(found: Diagnosis, draft: Draft, scheduling: Scheduling, place
         found.start_ns = delays[0] if delays and len(found.causes) == 1 else NEVER
         return
     bundles = _bundles(job, outcome)
-    terms = Terms(state, placer.tree, job)
+    terms = Terms(state, placer.tree, job, outcome)
     bounds = (bound for bundle in bundles.values() for bound in terms.bounds(bundle.size, outcome.replaces))
     barriers = [barrier for allowed, barrier in bounds if not allowed]
     can_foresee = not (found.causes or barriers)

@@ -125,6 +125,7 @@ class Allocation(Record, frozen=True):
     preempted_by: str = ""
     preempted: tuple[str, ...] = ()
     unknown_since_ns: int = 0  # when its node last stopped answering, under a `disconnect` policy
+    end_time_ns: int = 0  # when they learnt that it had ended, or gave it up as lost
 
     # Reported by its node
     client_status: ClientStatus = "pending"

@@ -12,7 +12,7 @@ def job_status(state: State, record: JobRecord) -> JobStatus:
     scope = state.job_scope(job.key)
     if scope.live_allocations:
         return "running"
-    if scope.open_evaluations or (record.withdrawn and not job.stop):
+    if scope.open_evaluations or (record.withdrawn and not job.stop and not record.unmet):
         return "pending"
     return "dead"
 

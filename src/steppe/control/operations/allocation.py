@@ -37,7 +37,7 @@ def report(draft: Draft, reports: Iterable[tuple[str, AllocationReport]]) -> Non
         before = latest.get(account.id) or state.allocations.get(account.id)
         if before is None or before.node_id != node_id or account.client_status in ("lost", "unknown"):
             continue
-        after = latest[account.id] = as_reported(before, account)
+        after = latest[account.id] = as_reported(before, account, draft.now_ns)
         if after != before:
             news.append(account)
             if after.desired_status == "run" and (trigger := _calls_for(state, before, after)):

@@ -7,6 +7,7 @@ from steppe.hcl.parse_body import parse_file
 from steppe.hcl.schema import INTEGER, MAYBE_FLAG, TEXT, TEXTS, Data, Field, Scalar, Shape, many, one, plain
 from steppe.hcl.source import read_source
 from steppe.model.errors import Invalid
+from steppe.model.queue import Amounts, Queue
 
 _AMOUNTS = one(Field("cpu", "CPU", INTEGER), Field("memory", "MemoryMB", INTEGER), Field("gpu", "GPU", INTEGER))
 _QUEUES = many(
@@ -28,3 +29,12 @@ def load_queues(content: bytes | str, *, filename: str) -> list[Data]:
     if not queues:
         raise Invalid(f'{filename} defines no queue. Add a block such as `queue "research" {{ weight = 2 }}`.')
     return list(queues)
+
+
+def queue_of(data: Data) -> Queue:
+    given = (data[key] or _AMOUNTS.shape.empty() for key in ("Guaranteed", "Max"))
+    guaranteed, maximum = (Amounts(each["CPU"], each["MemoryMB"], each["GPU"]) for each in given)
+    namespaces = tuple(data["Namespaces"] or ())
+    return Queue(
+        data["Name"], data["Weight"], guaranteed, maximum, namespaces, bool(data["Paused"]), data["Description"]
+    )

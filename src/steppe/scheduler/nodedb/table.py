@@ -60,6 +60,7 @@ class NodeTable:
         row = self.row_of.pop(node_id)
         self.accepting[row] = False
         self.described.touch(row)
+        self.loaded.touch(row)
         self._spare_rows.append(row)
 
     def load_changed(self, node_id: str) -> None:

@@ -126,14 +126,14 @@ class Placer:
             lambda: Trial(self.nodes, rng, None if exempt else hold, now_ns, turn.claim),
             job,
             outcome,
-            Terms(self._state, self.tree, job),
+            Terms(self._state, self.tree, job, outcome),
             limit=turn.allocations,
             known_miss=None if has_own_chance else partial(self.waiting.known_miss, job.queue_name),
         )
 
     def probe(self, job: Job, outcome: Outcome, *, now_ns: int, rng: Random) -> list[Shortfall]:
         """Why its next allocations would find no node, if nothing else stood in their way."""
-        hold, terms = self.holding.hold, Terms(self._state, self.tree, job)
+        hold, terms = self.holding.hold, Terms(self._state, self.tree, job, outcome)
         terms.binding = False
         begin = partial(Trial, self.nodes, rng, hold if hold and job.type == "batch" and hold.job != job.key else None)
         parts = [outcome] if job.gang else [Outcome(stops=outcome.stops, wants=[want]) for want in outcome.wants]

@@ -19,8 +19,8 @@ class Frontier:
         self.total_cpu, self.total_memory = total[:2].tolist()  # of the whole cluster, for gangs
 
     def admits(self, cpu: Ints, memory_mb: Ints, disk_mb: Ints) -> Mask:
-        admitted: Mask = self._most_memory[self._cpu.searchsorted(cpu)] >= memory_mb
-        return admitted & (disk_mb <= self._most_disk)
+        admitted: Mask = (self._most_memory[self._cpu.searchsorted(cpu)] >= memory_mb) & (disk_mb <= self._most_disk)
+        return admitted
 
 
 class Vacancy:

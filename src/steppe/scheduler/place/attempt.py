@@ -59,14 +59,14 @@ def _try(
     result: Attempt,
     trial: Trial,
     want: Want,
-    terms: Terms,
+    job_terms: Terms,
     limit: int,
     known_miss: Callable[[Ask], Shortfall | None] | None,
 ) -> None:
-    ask = ask_of(want.job, want.group, want.first_slot)
+    ask, terms = ask_of(want.job, want.group, want.first_slot), job_terms.of_version(want.job)
     replaced = _smallest_predecessor(want) if want.supersedes and terms.binding else []
     allowed, barrier = terms.allowance(ask.size, replaced)
-    on_shared_terms = not (trial.released or want.supersedes or want.job.runs_on_every_node)
+    on_shared_terms = terms is job_terms and not (trial.released or want.supersedes or want.job.runs_on_every_node)
     left, why, general = want, None, on_shared_terms
     if allowed and not (why := known_miss(ask) if known_miss and on_shared_terms else None):
         filler = Filler(trial, want, ask)
@@ -85,7 +85,7 @@ def _try(
     miss = Miss(
         single(ask),
         why or Shortfall("", 0, barrier=barrier),
-        general,
+        general and terms is job_terms,
         times=left.count if why is None else min(left.count, allowed),
         lacks_room=why is not None,
         may_evict=ask.may_preempt(trial.table.state.settings),

@@ -11,6 +11,7 @@ from steppe.model.group import Size
 from steppe.model.job import Job, JobKey, JobRecord, Version
 from steppe.scheduler.place.result import Miss
 from steppe.scheduler.queues.tree import RESOURCES, ZERO, QueueTree, Vector, plus
+from steppe.scheduler.reconcile.outcome import Outcome
 from steppe.state.apply.dependencies import reviewed
 from steppe.state.state import State
 
@@ -18,8 +19,9 @@ _HOLDING = ("pending", "running", "unknown")
 
 
 class Terms:
-    def __init__(self, state: State, tree: QueueTree, job: Job) -> None:
-        self._state, self._tree, self._job = state, tree, job
+    def __init__(self, state: State, tree: QueueTree, job: Job, outcome: Outcome) -> None:
+        self._state, self._tree, self._job, self._outcome = state, tree, job, outcome
+        self._former: dict[str, Terms] = {}
         self._account = tree.account_for(job.queue_name)
         self._spent, self._placed = ZERO, 0
         parent = state.job((job.namespace, job.parent_id)) if job.parent_id else None
@@ -28,6 +30,14 @@ class Terms:
         self.binding = bool(
             job.after or job.max_concurrent or self._parent or self._account.limiters or self._account.paused_by
         )
+
+    def of_version(self, version: Job) -> "Terms":
+        """An allocation that comes back as an older version is charged to the queue that the job was in then."""
+        if (name := version.queue_name) == self._job.queue_name:
+            return self
+        if name not in self._former:
+            self._former[name] = Terms(self._state, self._tree, replace(self._job, queue=name, after=()), self._outcome)
+        return self._former[name]
 
     def allowance(self, size: Size, replaced: Iterable[Allocation] = ()) -> tuple[int, Barrier | None]:
         """How many of this size may start, each in the place of `replaced`, and what forbids one more."""
@@ -49,7 +59,8 @@ class Terms:
                 yield 0, Concurrency(parent.id, parent.max_concurrent)
         if job.max_concurrent and not replaced and not job.gang:
             holding = sum(count for (_, _, status), count in scope.tally.items() if status in _HOLDING)
-            yield max(0, job.max_concurrent - holding - self._placed), Concurrency(job.id, job.max_concurrent)
+            holding += self._placed - len(self._outcome.lost)  # those end with this very plan
+            yield max(0, job.max_concurrent - holding), Concurrency(job.id, job.max_concurrent)
         if paused := self._account.paused_by:
             yield 0, QueuePaused(paused.name)
         for account in self._account.limiters:

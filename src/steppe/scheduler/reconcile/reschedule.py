@@ -27,8 +27,8 @@ def seat_after(situation: Situation, group: Group, failed: Allocation, deploymen
 
 def failure_time_ns(allocation: Allocation) -> int:
     """By its node's clock, but held between its placement and the report, in case that clock is wrong."""
-    finished = max((task.finish_time_ns for task in allocation.tasks), default=0) or allocation.modify_time_ns
-    return min(max(finished, allocation.create_time_ns), allocation.modify_time_ns)
+    finished = max((task.finish_time_ns for task in allocation.tasks), default=0) or allocation.end_time_ns
+    return min(max(finished, allocation.create_time_ns), allocation.end_time_ns)
 
 
 def next_attempt_ns(policy: ReschedulePolicy | None, failed: Allocation) -> int | None:

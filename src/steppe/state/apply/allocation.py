@@ -23,7 +23,8 @@ def carry_out(state: State, plan: changes.Plan) -> None:
                     allocation, desired_status="stop", stop_cause=stop.cause, modify_index=index, modify_time_ns=time_ns
                 )
             if stop.lost and not allocation.ended:
-                _update(state, allocation, client_status="lost", client_description=LOST_DESCRIPTION, services=())
+                lost = replace(allocation, client_status="lost", client_description=LOST_DESCRIPTION, services=())
+                _update(state, lost, end_time_ns=time_ns)
             else:
                 state.put_allocation(allocation)
     for upgrade in plan.upgrades:
@@ -48,16 +49,17 @@ def carry_out(state: State, plan: changes.Plan) -> None:
 def report(state: State, change: changes.ReportAllocations) -> None:
     for account in change.reports:
         before = state.allocations[account.id]
-        after = as_reported(before, account)
+        after = as_reported(before, account, state.effects.time_ns)
         _update(state, after)
         if after.health and not before.health:
             deployment.count_verdict(state, before, after.health.healthy)
 
 
-def as_reported(allocation: Allocation, account: AllocationReport) -> Allocation:
+def as_reported(allocation: Allocation, account: AllocationReport, now_ns: int) -> Allocation:
     """The allocation with its node's account taken in. An end is final, and so is the first verdict on its health."""
     if allocation.ended:
         return allocation
+    has_ended = account.client_status in ENDED
     return replace(
         allocation,
         client_status=account.client_status,
@@ -65,7 +67,8 @@ def as_reported(allocation: Allocation, account: AllocationReport) -> Allocation
         tasks=account.tasks,
         awaits=allocation.awaits if account.client_status == "pending" else (),
         health=allocation.health or (account.health if account.deployment_id == allocation.deployment_id else None),
-        services=() if account.client_status in ENDED else account.services,
+        services=() if has_ended else account.services,
+        end_time_ns=now_ns if has_ended else 0,
     )
 
 

@@ -53,6 +53,8 @@ HANDLERS: dict[type[changes.Fact], Callable[[State, Any], None]] = {
 def apply(state: State, entry: Entry) -> Effects:
     assert entry.index == state.index + 1, f"entry {entry.index} cannot follow {state.index}"
     state.begin(entry.index, entry.time_ns, entry.actor)
+    if entry.level > state.level:
+        state.level = entry.level
     for change in entry.changes:
         HANDLERS[type(change)](state, change)
     job.refresh_statuses(state)

@@ -43,7 +43,7 @@ def settle(state: State, change: changes.SettleEvaluation) -> None:
         deployment_id=change.deployment_id or evaluation.deployment_id,
     )
     record = state.jobs.get(evaluation.job_key)
-    if record and record.withdrawn and change.status == "complete":
+    if record and record.withdrawn and change.status in ("complete", "failed"):
         job.update(state, record, withdrawn=False)
 
 

@@ -1,0 +1,178 @@
+"""What must hold whatever happens. None of it trusts the scheduler's own indexes or sums."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+
+from steppe.model.allocation import Allocation
+from steppe.model.job import Job, JobRecord
+from steppe.model.node import Fingerprint
+from steppe.model.queue import lineage
+from steppe.sim.virtual.machine import Machine, Run
+from steppe.sim.virtual.world import World
+from steppe.state.effects import Effects
+from steppe.state.state import State
+
+_TABLES = ("index", "jobs", "allocations", "evaluations", "deployments", "nodes", "queues", "namespaces", "settings")
+
+
+class Violation(Exception):
+    pass
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise Violation(complaint)
+
+
+class Witness:
+    """Sees every durable entry and every process, for the promises that span time."""
+
+    def __init__(self, world: World) -> None:
+        self._finished: set[Hashable] = set()
+        world.on_durable.append(self._see_entry)
+        world.on_run.append(self._see_run)
+
+    def _see_entry(self, effects: Effects) -> None:
+        placed = [after for before, after in effects.allocations if after and not before]
+        for each in placed:
+            require(_work_of(each) not in self._finished, f"{each.name} had finished, and was placed again")
+        if placed and placed[0].roster:
+            require(len(placed) == _size(placed[0].job), f"only {len(placed)} of gang {placed[0].job.id} were placed")
+        for _, after in effects.allocations:
+            # A member that has finished runs again with the rest of its gang, if that is broken.
+            if after and _has_finished(after) and not after.job.gang:
+                self._finished.add(_work_of(after))
+
+    def _see_run(self, machine: Machine, run: Run) -> None:
+        running = [each.allocation for each in machine.unended.values() if each.status == "running"]
+        _require_fit(machine.fingerprint, running, "runs")
+
+
+def check_state(world: World) -> None:
+    """After any turn."""
+    state = world.state
+    require(not world.leader.scheduling.counters["evaluation_errors"], "the scheduler failed, or a plan was refused")
+    live = [each for each in state.allocations.values() if each.live]
+    for node in state.nodes.values():
+        _require_fit(node.fingerprint, [each for each in live if each.node_id == node.id], "is given")
+    for key, record in state.jobs.items():
+        own = [each for each in live if each.job.key == key and each.job.create_index == record.job.create_index]
+        is_reconciled = _is_reconciled(state, record)
+        # One that comes back from a lost node meets its replacement, until the job is evaluated.
+        counted = [
+            each for each in own if each.client_status != "unknown" and (is_reconciled or not each.unknown_since_ns)
+        ]
+        for work, times in Counter(map(_work_of, counted)).items():
+            require(times == 1, f"{times} allocations are {work}")
+        if record.job.gang and is_reconciled and (members := [each for each in own if each.roster]):
+            together = [each for each in state.allocations_of(key) if each.create_index == members[0].create_index]
+            sound = sum(each.live or _has_finished(each) for each in together)
+            require(sound == _size(members[0].job), f"gang {key[1]} runs with {sound} of its members")
+
+
+def check_maximums(state: State, before: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+    """A queue may be over a maximum that was lowered, but never grows past one. Returns what each now uses."""
+    uses: dict[str, tuple[int, int]] = {}
+    for each in state.allocations.values():
+        for name in lineage(each.job.queue_name) if each.live else ():
+            cpu, memory_mb = uses.get(name, (0, 0))
+            uses[name] = (cpu + each.group.size.cpu, memory_mb + each.group.size.memory_mb)
+    for name, queue in state.queues.items():
+        limits = (queue.maximum.cpu, queue.maximum.memory_mb)
+        for used, earlier, limit in zip(uses.get(name, (0, 0)), before.get(name, (0, 0)), limits, strict=True):
+            require(not limit or used <= max(limit, earlier), f"queue {name} grew to {used}, past its maximum {limit}")
+    return uses
+
+
+def check_no_idle_room(world: World) -> None:
+    """Once the leader has nothing to do, no plain job waits that a node has room for, unless that room is held."""
+    state, hold = world.state, world.leader.scheduling.placer.holding.hold
+    if state.settings.broker_paused:
+        return
+    for evaluation in state.evaluations.values():
+        job = state.job(evaluation.job_key)
+        if evaluation.status != "blocked" or job is None or not _wants_only_room(state, job):
+            continue
+        for group in (group for each in evaluation.shortfalls if (group := job.group(each.group))):
+            for node in state.nodes.values():
+                is_held = hold is not None and hold.job != job.key and node.id in hold.positions and job.type == "batch"
+                holding = [each for each in state.allocations.values() if each.node_id == node.id and not each.ended]
+                room = _room(node.fingerprint, holding)
+                needs = (group.size.cpu, group.size.memory_mb, group.size.gpu)
+                fits = all(need <= free for need, free in zip(needs, room, strict=True)) and not group.ports
+                name = node.fingerprint.name
+                require(is_held or not (node.accepts_work and fits), f"{job.id} waits, though {name} has room for it")
+
+
+def check_replay(world: World) -> None:
+    """With nothing left to flush."""
+    stored = world.stored_state()
+    for table in _TABLES:
+        require(getattr(stored, table) == getattr(world.state, table), f"a replay differs in its {table}")
+    for key in stored.jobs:
+        ours, theirs = world.state.job_scope(key), stored.job_scope(key)
+        require(
+            list(ours.allocations) == list(theirs.allocations), f"a replay orders the allocations of {key} otherwise"
+        )
+
+
+def check_converged(world: World) -> None:
+    state = world.state
+    require(not any(each.open for each in state.evaluations.values()), "evaluations are still open")
+    for key, record in state.jobs.items():
+        job, live = record.job, [each for each in state.allocations_of(key) if each.live]
+        if job.stop or job.runs_to_completion or record.unmet:
+            require(job.is_template or record.status == "dead", f"{job.id} has not ended")
+            continue
+        count = len(state.nodes) * len(job.groups) if job.runs_on_every_node else _size(job)
+        current = sum(each.job.is_version(job) and each.client_status == "running" for each in live)
+        require(
+            current == len(live) == count, f"{job.id} wants {count}, and has {len(live)}, {current} of them current"
+        )
+    for machine in world.machines.values():
+        meant = {each.id for each in state.allocations.values() if each.node_id == machine.id and not each.ended}
+        require(meant == machine.unended.keys(), f"{machine.fingerprint.name} does not run what the servers think")
+
+
+def _is_reconciled(state: State, record: JobRecord) -> bool:
+    pending = (each for each in state.evaluations_of(record.job.key) if each.status == "pending")
+    return not record.withdrawn and all(each.wait_until_ns > state.effects.time_ns for each in pending)
+
+
+def _wants_only_room(state: State, job: Job) -> bool:
+    queues = [state.queues[name] for name in lineage(job.queue_name) if name in state.queues]
+    if any(each.job is not job for each in state.allocations_of(job.key) if not each.next_id):
+        return False  # it may want an older version's size
+    is_bound = job.gang or job.after or job.max_concurrent or job.parent_id or job.constraints or job.runs_on_every_node
+    return not is_bound and not any(each.paused or each.maximum.cpu or each.maximum.memory_mb for each in queues)
+
+
+def _require_fit(machine: Fingerprint, allocations: list[Allocation], verb: str) -> None:
+    require(min(_room(machine, allocations)) >= 0, f"node {machine.name} {verb} more than it has room for")
+    taken: list[Hashable] = [port.value for each in allocations for port in each.ports]
+    taken += [device for each in allocations for grant in each.devices for device in grant.ids]
+    require(len(taken) == len(set(taken)), f"node {machine.name} {verb} two users of one port or device")
+
+
+def _room(machine: Fingerprint, allocations: Iterable[Allocation]) -> tuple[int, int, int]:
+    sizes = [each.group.size for each in allocations]
+    return (
+        machine.capacity.cpu - sum(each.cpu for each in sizes),
+        machine.capacity.memory_mb - sum(each.memory_mb for each in sizes),
+        sum(len(group.ids) for group in machine.devices) - sum(each.gpu for each in sizes),
+    )
+
+
+def _has_finished(allocation: Allocation) -> bool:
+    is_complete = allocation.client_status == "complete" and allocation.desired_status == "run"
+    return is_complete and allocation.job.runs_to_completion
+
+
+def _work_of(allocation: Allocation) -> Hashable:
+    job = allocation.job
+    place = allocation.node_id if job.runs_on_every_node else allocation.slot
+    return (job.id, job.create_index, job.version, allocation.group_name, place)
+
+
+def _size(job: Job) -> int:
+    return sum(group.count for group in job.groups)

@@ -1,0 +1,1 @@
+"""The real control plane and model nodes, in virtual time."""

@@ -1,0 +1,102 @@
+"""A node as the servers know one: it obeys orders, goes on while it is cut off, and says again what was not heard."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from steppe.model.allocation import TIMED_OUT, Allocation, AllocationReport, ClientStatus, Health
+from steppe.model.base import NEVER
+from steppe.model.node import Fingerprint
+from steppe.sim.virtual.clock import Clock
+
+
+class Conduct(NamedTuple):
+    """How an allocation's processes behave."""
+
+    run_ns: int = NEVER
+    fails: bool = False  # at the end of that time
+    exit_ns: int = 0  # from being told to stop
+    healthy: bool = True
+
+
+class Run(msgspec.Struct, gc=False):
+    allocation: Allocation  # as last ordered
+    conduct: Conduct
+    start_ns: int = NEVER
+    end_ns: int = NEVER
+    status: ClientStatus = "pending"
+    disowned: bool = False  # the servers count its room as free
+
+
+class Machine:
+    def __init__(
+        self,
+        node_id: str,
+        fingerprint: Fingerprint,
+        clock: Clock,
+        conduct: Callable[[Allocation], Conduct],
+        changed: Callable[["Machine", Run], None],
+    ) -> None:
+        self.id, self.fingerprint = node_id, fingerprint
+        self.connected = False
+        self.runs: dict[str, Run] = {}  # until the servers forget them
+        self.unended: dict[str, Run] = {}
+        self._clock, self._conduct, self._changed = clock, conduct, changed
+
+    def obey(self, orders: Iterable[tuple[str, Allocation | None]]) -> None:
+        """None for an allocation that the servers have forgotten."""
+        for allocation_id, allocation in orders:
+            run = self.runs.get(allocation_id)
+            if allocation is None or allocation.ended:
+                if run and allocation_id in self.unended:
+                    run.disowned = True
+                    self._stop(run)
+                if allocation is None:
+                    self.runs.pop(allocation_id, None)
+                continue
+            if run is None:
+                run = self.runs[allocation_id] = self.unended[allocation_id] = Run(
+                    allocation, self._conduct(allocation)
+                )
+            is_news = allocation.deployment_id != run.allocation.deployment_id or allocation.client_status != run.status
+            run.allocation = allocation
+            if is_news:
+                self._changed(self, run)
+            if allocation.desired_status != "run":
+                self._stop(run)
+        self._start_waiting()
+
+    def report_of(self, run: Run) -> AllocationReport:
+        allocation, limit_ns = run.allocation, run.allocation.group.max_run_duration_ns
+        timed_out = (
+            run.status == "failed" and 0 < limit_ns < run.conduct.run_ns and run.end_ns - run.start_ns >= limit_ns
+        )
+        health = None
+        if run.status in ("running", "failed") and not allocation.job.runs_to_completion:
+            health = Health(run.conduct.healthy and run.status == "running", run.start_ns)
+        description = TIMED_OUT if timed_out else ""
+        return AllocationReport(allocation.id, run.status, description, (), health, allocation.deployment_id)
+
+    def end(self, run: Run, status: ClientStatus) -> None:
+        if self.unended.pop(run.allocation.id, None):
+            run.status, run.end_ns = status, self._clock.now_ns
+            self._changed(self, run)
+            self._start_waiting()
+
+    def _stop(self, run: Run) -> None:
+        self._clock.after(run.conduct.exit_ns if run.status == "running" else 0, partial(self.end, run, "complete"))
+
+    def _start_waiting(self) -> None:
+        waiting = [run for run in self.unended.values() if run.status == "pending"]
+        if waiting and any(run.disowned for run in self.unended.values()):
+            return
+        for run in waiting:
+            allocation = run.allocation
+            if allocation.desired_status == "run" and self.unended.keys().isdisjoint(allocation.awaits):
+                run.status, run.start_ns = "running", self._clock.now_ns
+                limit_ns = allocation.group.max_run_duration_ns or NEVER
+                ending: ClientStatus = "failed" if run.conduct.fails or limit_ns < run.conduct.run_ns else "complete"
+                self._clock.after(min(limit_ns, run.conduct.run_ns), partial(self.end, run, ending))
+                self._changed(self, run)
