@@ -1,14 +1,18 @@
 """A journal entry: changes that happen together or not at all, and the level of the format that they are in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import msgspec
 
-from steppe.model.errors import Refusal
+from steppe.model.errors import Conflict, Refusal
 from steppe.state.changes import Change
 
 # Raise this with any change that an older server would misread, be it a new kind of change or a new field.
 FORMAT_LEVEL = 1
+# The level that a change needs, for each kind that is new since level 1 or has gained a field. The leader's own work
+# must look at `Leader.level` before it makes such a change; a user's request is simply refused.
+LEVELS: dict[type[Change], Callable[[Any], int]] = {}
 
 
 class UnreadableData(Refusal):
@@ -39,6 +43,22 @@ def require_readable(level: int) -> None:
         raise UnreadableData(
             f"This data is in format level {level}, and this Steppe reads up to level {FORMAT_LEVEL}. "
             "Upgrade Steppe to the version that wrote it, or a later one."
+        )
+
+
+def level_of(changes: Iterable[Change]) -> int:
+    """The lowest that can hold them, so that older servers can follow for as long as nothing new is used."""
+    if not LEVELS:
+        return 1
+    return max((LEVELS[type(each)](each) for each in changes if type(each) in LEVELS), default=1)
+
+
+def require_writable(level: int, common_level: int) -> None:
+    if level > common_level:
+        raise Conflict(
+            f"This needs format level {level}, and not every server reads more than level {common_level}. "
+            "Upgrade those that `steppe server members` shows at that level, or remove any that is gone for good "
+            "with `steppe server force-leave`."
         )
 
 
