@@ -78,7 +78,7 @@ class Writer:
         self._last_event, self._bytes = progress.last_event, progress.bytes
         self._lacks_states = with_state and not progress.with_state
         self._rows = _Rows()
-        self._let_go: dict[int, Job] = {}  # versions that something stopped referring to
+        self._let_go: dict[int, tuple[Job, int]] = {}  # versions that something stopped referring to, and when
 
     @property
     def is_full(self) -> bool:
@@ -102,11 +102,11 @@ class Writer:
     async def flush(self, state: State) -> None:
         if self._cursor.index == self._stored:
             return
-        unused = [job for job in self._let_go.values() if not _is_used(state, job)]
+        unused = [(index, *version_key(job)) for job, index in self._let_go.values() if not _is_used(state, job)]
         self._let_go = {}
         async with self._transaction() as session:
             await self._write(session)
-            await session.each(_RETIRE_VERSION, [(state.index, *version_key(job)) for job in unused])
+            await session.each(_RETIRE_VERSION, unused)
 
     async def start_afresh(self, state: State, time_ns: int) -> None:
         """Record that entries are missing, how every object stands after them, and which have gone meanwhile."""
@@ -167,10 +167,10 @@ class Writer:
     def _note_let_go(self, effects: Effects) -> None:
         for old, new in effects.jobs:
             if old and (new is None or new.versions is not old.versions):
-                self._let_go.update((id(each.job), each.job) for each in old.versions)
+                self._let_go.update((id(each.job), (each.job, effects.index)) for each in old.versions)
         for before, after in effects.allocations:
             if before and (after is None or after.job is not before.job):
-                self._let_go[id(before.job)] = before.job
+                self._let_go[id(before.job)] = (before.job, effects.index)
 
     async def _remove_unseen(
         self, session: Session, topic: Topic[Any], numbers: list[int], index: int, time_ns: int

@@ -1,0 +1,100 @@
+"""A real agent that can be killed and started again."""
+
+import json
+import os
+import subprocess
+import sys
+import urllib.request
+
+import psutil
+
+import steppe
+from tests.cli.shell import Shell
+from tests.client.agent import eventually, free_port
+
+
+class Agent:
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_port()
+        self.address, self.data = f"http://127.0.0.1:{self.port}", folder / "data" / "server"
+        self.cluster, self.cli = steppe.connect(self.address), Shell(self.address, folder)
+        self.process = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.cluster.close()
+        self.stop()
+
+    def start(self, *flags, role="--dev", history="", **environment):
+        """`history` is the inside of the configuration's block."""
+        config, log = self.folder / "agent.hcl", self.folder / "agent.log"
+        config.write_text(f"history {{\n{history}\n}}\n")
+        words = [role, "--port", str(self.port), "--data-dir", self.data.parent, "--config", config, *flags]
+        with log.open("a") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "steppe", "agent", *words],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env=os.environ | environment,
+            )
+
+        def is_ready():
+            assert self.process.poll() is None, log.read_text()
+            try:
+                return self.get("/v1/status/leader")
+            except steppe.Unavailable:
+                return False
+
+        eventually(is_ready)
+        return self
+
+    def stop(self):
+        if self.process:
+            self.process.terminate()
+            self.process.wait()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def feeders(self):
+        children = psutil.Process(self.process.pid).children()
+        return [each for each in children if is_alive(each) and "steppe.history.feed.child" in each.cmdline()]
+
+    def get(self, path, **params):
+        return self.cluster.request("GET", path, **params)
+
+    def put_namespace(self, name, **fields):
+        """A change that causes no other. Returns its index."""
+        return self.cluster.request("PUT", f"/v1/namespace/{name}", fields)["Index"]
+
+    def gauge(self, name):
+        return next(each["Value"] for each in self.get("/v1/metrics")["Gauges"] if each["Name"] == name)
+
+    @property
+    def index(self):
+        return int(self.get("/v1/agent/self")["stats"]["journal"]["applied_index"])
+
+    def frames(self, query):
+        """The stream as Nomad's clients read it, up to the present."""
+        with urllib.request.urlopen(f"{self.address}/v1/event/stream?follow=false&{query}") as answer:
+            return [json.loads(line) for line in answer]
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def take_until(events, is_last):
+    taken = []
+    for event in events:
+        taken.append(event)
+        if is_last(event):
+            return taken
+    raise AssertionError(f"it ended after {taken}")

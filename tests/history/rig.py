@@ -1,0 +1,84 @@
+"""History with its real child process, behind a workload's journal."""
+
+import asyncio
+import contextlib
+import functools
+import time
+
+from msgspec.structs import replace
+
+from steppe.api.http.access import Anyone
+from steppe.config.settings import HistorySettings
+from steppe.history.service import History
+from steppe.journal.location import Location, open_journal
+from steppe.moment import Moment
+from tests.history.workload import Workload, tables_of
+
+
+def in_loop(test):
+    return functools.wraps(test)(lambda **fixtures: asyncio.run(test(**fixtures)))
+
+
+@contextlib.asynccontextmanager
+async def workload(folder, seed=0):
+    journal = await open_journal(Location(str(folder)))
+    try:
+        yield Workload(journal, seed)
+    finally:
+        await journal.close()
+
+
+@contextlib.asynccontextmanager
+async def history_of(folder, store, **settings):
+    history = History(HistorySettings(store, **settings), Location(str(folder)), folder)
+    task = asyncio.create_task(history.run())
+    try:
+        yield history
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+
+
+async def until(condition, seconds=90):
+    end = time.monotonic() + seconds
+    while not await condition():
+        assert time.monotonic() < end, "it never happened"
+        await asyncio.sleep(0.02)
+
+
+async def caught_up(history, work, caller=None):
+    """A reader of all that the workload has done."""
+    await work.write()
+    for feeder in history.feeders:
+        await until(lambda feeder=feeder: feeder.reach(work.state.index, 1))
+    return await history.reader(caller or Anyone(), work.state.index) if history.store else None
+
+
+async def read_tables(history, work, number, is_time=False):
+    past = await history.past(Anyone(), Moment(number, is_time), work.state.index)
+    await past.load_everything()
+    return tables_of(past.state)
+
+
+async def assert_remembers(history, work, indexes=None):
+    await caught_up(history, work)
+    for index in work.states if indexes is None else indexes:
+        assert await read_tables(history, work, index) == without_secrets(work.states[index]), f"at index {index}"
+
+
+def without_secrets(tables):
+    def job(each):
+        return replace(each, payload=b"")
+
+    def record(each):
+        return replace(each, versions=tuple(replace(one, job=job(one.job), source=None) for one in each.versions))
+
+    changes = {
+        "jobs": record,
+        "allocations": lambda each: replace(each, job=job(each.job), roster=None),
+        "nodes": lambda each: replace(each, secret_digest=b""),
+        "variables": lambda each: replace(each, key_id="", sealed=b""),
+    }
+    return tables | {
+        name: {key: change(each) for key, each in tables[name].items()} for name, change in changes.items()
+    }

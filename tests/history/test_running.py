@@ -1,0 +1,167 @@
+"""History as an operator meets it: settings, sinks, a store that is away, and a disk that fills."""
+
+import json
+import shutil
+
+import pytest
+
+import steppe
+from steppe.config.settings import HistorySettings
+from steppe.history.service import History
+from steppe.history.store.database import StoreError, open_database
+from steppe.history.store.keeper import Keeper
+from steppe.history.store.progress import read_progress
+from steppe.journal.location import Location
+from tests.client.agent import eventually, job_text
+from tests.history.agent import is_alive
+from tests.history.rig import caught_up, history_of, in_loop, workload
+from tests.postgres import Postgres
+
+SINK = """
+from pathlib import Path
+
+class Keys:
+    def __init__(self, target):
+        self.path = Path(target)
+
+    def write(self, events):
+        if not self.path.exists():
+            raise RuntimeError("the door is shut")
+        with self.path.open("a") as file:
+            file.writelines(event["Key"] + "\\n" for event in events)
+"""
+
+
+def fill_journal(agent):
+    """Until it has written a snapshot."""
+    for number in range(10):
+        agent.put_namespace("bulk", Meta={"padding": str(number) * 1_000_000})
+    eventually(lambda: any(each["Name"] == "steppe.journal.snapshots" and each["Sum"] for each in counters(agent)))
+
+
+def counters(agent):
+    return agent.get("/v1/metrics")["Counters"]
+
+
+def is_level(agent):
+    return agent.get("/v1/agent/health")["history"] == {"ok": True, "message": "ok", "lag": 0}
+
+
+def test_the_feeder_is_replaced_when_it_dies_and_dies_with_the_server(agent):
+    agent.start(role="--server")
+    (first,) = eventually(agent.feeders)
+    first.kill()
+    index = agent.put_namespace("a")
+    eventually(lambda: is_level(agent))
+    assert agent.get("/v1/namespace/a", at=index)["Name"] == "a"
+    (second,) = agent.feeders()
+    agent.kill()
+    eventually(lambda: not is_alive(second))
+
+
+def test_scheduling_goes_on_while_the_store_is_down_and_history_catches_up_after_a_restart(agent):
+    with Postgres() as postgres:
+        flags = ("--history", postgres.new_database())
+        agent.start(*flags)
+        eventually(lambda: is_level(agent))
+        postgres.primary.kill()
+        agent.cluster.run(job_text("sum", "true")).wait()
+        index = agent.index
+        fill_journal(agent)
+        health = eventually(lambda: (found := agent.get("/v1/agent/health")["history"])["ok"] is False and found)
+        assert "PostgreSQL" in health["message"]
+        assert health["lag"] >= 10
+        assert (agent.gauge("steppe.history.lag"), agent.gauge("steppe.history.up")) == (health["lag"], 0)
+        eventually(lambda: agent.gauge("steppe.journal.held_bytes") > 8_000_000)
+        with pytest.raises(steppe.Unavailable, match="PostgreSQL"):
+            agent.get("/v1/job/sum", at=index)
+
+        agent.kill()
+        agent.start(*flags)
+        postgres.primary.start()
+        eventually(lambda: is_level(agent))
+        assert agent.get("/v1/job/sum", at=index)["Status"] == "dead"
+        assert agent.get("/v1/history/status")["Gaps"] == []
+        eventually(lambda: agent.gauge("steppe.journal.held_bytes") == 0)
+
+
+def test_past_the_backlog_limit_the_journal_is_compacted_and_readers_see_the_gap(agent):
+    with Postgres() as postgres:
+        flags, limit = ("--history", postgres.new_database()), "max_backlog_mb = 1"
+        agent.start(*flags, role="--server", history=limit)
+        before = agent.put_namespace("a")
+        eventually(lambda: is_level(agent))
+        agent.stop()
+        postgres.primary.kill()
+        agent.start(*flags, role="--server", history=limit)
+        fill_journal(agent)
+        eventually(lambda: "will have a gap" in (agent.folder / "agent.log").read_text())
+        eventually(lambda: agent.gauge("steppe.journal.held_bytes") == 0)
+        agent.stop()
+        postgres.primary.start()
+        agent.start(*flags, role="--server", history=limit)
+        eventually(lambda: is_level(agent))
+
+        (gap,) = agent.get("/v1/history/status")["Gaps"]
+        assert gap["FirstIndex"] == before + 1
+        assert f"indexes {before + 1} to {gap['LastIndex']}" in agent.cli("history", "usage").stderr
+        events = agent.cluster.events(index=before)
+        assert next(events)["Key"] == "a"
+        with pytest.raises(steppe.Conflict, match=f"Resume from index {gap['LastIndex']}"):
+            next(events)
+        resumed = agent.cluster.events("Namespace", index=gap["LastIndex"], follow=False)
+        assert {each["Key"] for each in resumed if each["Type"] == "Baseline"} == {"default", "a", "bulk"}
+
+
+def test_without_snapshots_events_have_no_state_and_the_past_is_refused(agent):
+    index = agent.start(role="--server", history="snapshots = false").put_namespace("a")
+    assert [(each["Type"], each["State"]) for each in agent.cluster.history(key="a")] == [("NamespaceUpserted", None)]
+    with pytest.raises(steppe.Conflict, match="snapshots = false"):
+        agent.get("/v1/jobs", at=index)
+
+
+def test_an_installed_sink_has_a_cursor_of_its_own(agent, tmp_path):
+    package, keys, lines = tmp_path / "site" / "keys-1.dist-info", tmp_path / "keys", tmp_path / "events.jsonl"
+    package.mkdir(parents=True)
+    (package / "METADATA").write_text("Metadata-Version: 2.1\nName: keys\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[steppe.event_sinks]\nkeys = keys:Keys\n")
+    (package.parent / "keys.py").write_text(SINK)
+    sinks = f'store = "off"\nsinks = {{ keys = "{keys}", jsonl = "{lines}" }}'
+    agent.start(role="--server", history=sinks, PYTHONPATH=str(package.parent)).put_namespace("a")
+
+    eventually(lambda: agent.gauge("steppe.sink.jsonl.lag") == 0)
+    assert json.loads(lines.read_text().splitlines()[-1])["State"]["Name"] == "a"
+    eventually(lambda: "the door is shut" in agent.get("/v1/agent/health")["history"]["message"])
+    keys.touch()
+    eventually(lambda: is_level(agent))
+    assert keys.read_text().split() == [json.loads(line)["Key"] for line in lines.read_text().splitlines()]
+
+
+MISTAKES = {
+    "an unknown store": (HistorySettings("mysql://db"), "postgresql://"),
+    "an unknown sink": (HistorySettings(sinks={"json": "a"}), 'Did you mean "jsonl"'),
+}
+
+
+@pytest.mark.parametrize(("settings", "words"), MISTAKES.values(), ids=MISTAKES)
+def test_settings_that_cannot_work_are_refused_at_the_start(tmp_path, settings, words):
+    with pytest.raises(steppe.Invalid, match=words):
+        History(settings, Location(str(tmp_path)), tmp_path)
+
+
+@in_loop
+async def test_on_a_full_disk_history_gives_up_its_events_and_its_hold_on_the_journal(tmp_path, monkeypatch):
+    async with workload(tmp_path) as work, history_of(tmp_path, "") as history:
+        await work.act(100)
+        await caught_up(history, work)
+    assert history.hold.needed() == work.state.index
+    size = sum(path.stat().st_size for path in tmp_path.glob("history.db*"))
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: (100 << 30, 100 << 30, 1 << 20))
+    database = open_database("", tmp_path)
+    with pytest.raises(StoreError, match="nearly full"):
+        await Keeper(database, HistorySettings()).tidy()
+    assert (await read_progress(database)).horizon == work.state.index
+    await database.close()
+    assert sum(path.stat().st_size for path in tmp_path.glob("history.db*")) < size
+    assert history.hold.needed() is None

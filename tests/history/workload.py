@@ -1,0 +1,206 @@
+"""A leader on a clock of its own and a real journal, with users and nodes that act at random."""
+
+import contextlib
+import time
+import uuid
+from random import Random
+
+from msgspec.structs import replace
+
+from steppe.control.leader import Leader, Rules
+from steppe.control.operations import allocation, cluster, deployment, job, launch, node, queue, variable
+from steppe.jobspec.decode import decode_job
+from steppe.journal.base import Batch
+from steppe.journal.replay import pack, recover
+from steppe.model.allocation import AllocationReport, Health, TaskEvent, TaskState
+from steppe.model.base import HOUR, SECOND
+from steppe.model.cluster import Namespace, NodePool
+from steppe.model.errors import Refusal
+from steppe.model.group import Size
+from steppe.model.job import Source
+from steppe.model.node import Driver, Fingerprint
+from steppe.model.queue import Queue
+from steppe.model.service import Registration
+from steppe.model.variable import Variable
+from steppe.state.entry import join_entries
+from steppe.state.snapshot import Snapshot
+from steppe.state.state import State
+
+SECRET = "hunter2-hunter2"
+TABLES = ("jobs", "allocations", "evaluations", "deployments", "nodes", "namespaces", "pools", "queues", "variables")
+
+
+def tables_of(state):
+    return {name: dict(getattr(state, name)) for name in TABLES} | {"settings": state.settings}
+
+
+def make_job(name, kind="batch", count=1, cpu=500, note="", **fields):
+    task = {
+        "Name": "work",
+        "Driver": "raw_exec",
+        "Config": {"command": "true"},
+        "Env": {"NOTE": note},
+        "Resources": {"CPU": cpu, "MemoryMB": 100},
+    }
+    groups = [{"Name": "main", "Count": count, "Tasks": [task]}]
+    return decode_job({"ID": name, "Type": kind, "TaskGroups": groups, **fields})[0]
+
+
+class Workload:
+    def __init__(self, journal, seed=0):
+        self.journal, self.rng = journal, Random(seed)
+        self.now_ns = time.time_ns() - 24 * HOUR
+        self.states, self.times = {1: tables_of(State())}, {}  # by index, as they were live
+        self._unwritten = []
+        self._lead(State())
+
+    @property
+    def state(self):
+        return self.leader.state
+
+    def do(self, operation, *arguments, **options):
+        """One request, and all that the leader does about it."""
+        self.now_ns += 1
+        draft = self.leader.draft(self.now_ns)
+        operation(draft, *arguments, **options)
+        self.leader.commit(draft, "user")
+        self.pass_time(0)
+
+    def pass_time(self, duration_ns):
+        self.now_ns += duration_ns
+        for each in self.state.nodes.values():
+            if each.status == "ready":
+                self.leader.heartbeats.beat(each.id, self.now_ns)
+        while self.leader.next_step_ns <= self.now_ns:
+            self.now_ns += 1
+            self.leader.step(self.now_ns)
+
+    def join(self, number, cpu=2000):
+        fingerprint = Fingerprint(f"node-{number}", Size(cpu, 8000, 100_000), drivers={"raw_exec": Driver()})
+        self.do(node.join, str(uuid.UUID(int=number + 1)), SECRET, fingerprint)
+
+    def report(self, held, status, exit_code=0):
+        is_running = status == "running"
+        event = TaskEvent("Started", self.now_ns) if is_running else TaskEvent("Terminated", self.now_ns, "", exit_code)
+        task = TaskState("work", "running" if is_running else "dead", status == "failed", events=(event,))
+        services = (Registration(f"web-{held.id}", "web", port=80),)
+        account = AllocationReport(held.id, status, "", (task,), Health(is_running), held.deployment_id, services)
+        self.do(allocation.report, [(held.node_id, account)])
+
+    def collect(self):
+        self.leader.collector.force()
+        self.pass_time(0)
+
+    async def write(self):
+        entries, self._unwritten, last = self._unwritten, [], self.state.index
+        if entries:
+            await self.journal.append(Batch(last - len(entries) + 1, last, join_entries(entries)))
+
+    async def snapshot(self):
+        await self.write()
+        if self.state.index not in await self.journal.snapshots():
+            await self.journal.write_snapshot(self.state.index, pack(Snapshot(self.state)))
+
+    async def crash(self):
+        """What was not yet written is lost, and its indexes are used again."""
+        self._unwritten = []
+        self._lead((await recover(self.journal)).state)
+        self.states = {index: tables for index, tables in self.states.items() if index <= self.state.index}
+
+    async def restore(self, backup):
+        await self.write()
+        backup.index = self.state.index + 1
+        await self.journal.write_snapshot(backup.index, pack(Snapshot(backup)))
+        await self.crash()
+        self.states[self.state.index] = tables_of(self.state)
+
+    async def act(self, times):
+        actions = [*[self._submit] * 4, *[self._hear_nodes] * 5, *[self._change_job] * 3]
+        actions += [self._change_node, self._change_cluster, self._change_cluster, self.collect]
+        for _ in range(times):
+            self.pass_time(self.rng.randrange(20 * SECOND))
+            with contextlib.suppress(Refusal):  # users also ask for what cannot be done
+                self.rng.choice(actions)()
+            if self.rng.random() < 0.4:
+                await self.write()
+
+    def _lead(self, state):
+        self.leader = Leader(state, Rules(), now_ns=self.now_ns, rng=self.rng, record=self._record)
+
+    def _record(self, entry, effects):
+        self._unwritten.append(entry)
+        self.states[effects.index], self.times[effects.index] = tables_of(self.state), effects.time_ns
+
+    def _submit(self):
+        pick = self.rng.choice
+        name, kind, fields = pick(
+            [
+                ("web", "service", {}),
+                ("api", "service", {"Update": {"MaxParallel": 1, "Canary": 1, "AutoRevert": True}}),
+                ("agent", "system", {}),
+                ("sum", "batch", {"Priority": 90}),
+                ("sum/é '%_", "batch", {"Meta": {"odd": "\0\\u0000"}}),
+                ("train", "batch", {"Gang": {}}),
+                ("resize", "batch", {"ParameterizedJob": {}}),
+            ]
+        )
+        count = 1 if kind == "system" else pick([1, 2, 3])
+        made = make_job(name, kind, count, note=pick("ab"), Namespace=pick(list(self.state.namespaces)), **fields)
+        self.do(job.register, made, Source("job {}", variable_flags={"password": SECRET}))
+        if made.parameterized:
+            self.do(launch.dispatch, made.key, {}, SECRET.encode())
+
+    def _hear_nodes(self):
+        holding = [each for each in self.state.allocations.values() if not each.ended]
+        for each in self.rng.sample(holding, min(3, len(holding))):
+            status = self.rng.choice(["running", "running", "complete", "failed"]) if each.live else "complete"
+            self.report(each, status, int(status == "failed"))
+
+    def _change_job(self):
+        if self.state.jobs:
+            pick = self.rng.choice
+            key = pick(list(self.state.jobs))
+            rollout = self.state.latest_deployment(key)
+            pick(
+                [
+                    lambda: self.do(job.stop, key),
+                    lambda: self.do(job.stop, key, purge=True),
+                    lambda: self.do(job.scale, key, "main", pick([0, 1, 4])),
+                    lambda: self.do(job.revert, key, pick(self.state.jobs[key].versions).job.version),
+                    lambda: self.do(job.tag, key, pick("xy"), "", None),
+                    lambda: self.do(deployment.fail, rollout.id if rollout else ""),
+                ]
+            )()
+
+    def _change_node(self):
+        number = self.rng.randrange(4)
+        known = self.state.nodes.get(str(uuid.UUID(int=number + 1)))
+        if known is None or known.status != "ready":
+            return self.join(number)
+        return self.rng.choice(
+            [
+                lambda: self.do(node.miss_heartbeat, known),
+                lambda: self.do(node.purge, known.id),
+                lambda: self.do(node.start_drain, known.id, 30 * SECOND, False, {}),
+                lambda: self.do(node.cancel_drain, known.id, True, {}),
+                lambda: self.do(node.set_meta, known.id, {"rack": self.rng.choice("12")}),
+            ]
+        )()
+
+    def _change_cluster(self):
+        pick, settings = self.rng.choice, self.state.settings
+        self.do(
+            *pick(
+                [
+                    (cluster.put_namespace, Namespace("team", pick("ab"))),
+                    (cluster.delete_namespace, "team"),
+                    (cluster.put_pool, NodePool("gpu", pick("ab"))),
+                    (cluster.delete_pool, "gpu"),
+                    (queue.put, [Queue("ml", pick([1, 2.5]))]),
+                    (queue.delete, "ml"),
+                    (variable.put, Variable("default", "db", "key", SECRET.encode())),
+                    (variable.delete, ("default", "db")),
+                    (cluster.put_settings, replace(settings, preempt_batch=not settings.preempt_batch)),
+                ]
+            )
+        )
