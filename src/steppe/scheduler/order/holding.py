@@ -127,8 +127,13 @@ class Holding:
             return forced
         firsts.update((each.lines, each) for each in sleepers)
         by_leaf = {self._tree.account_for(lines.queue): head for lines, head in firsts.items()}
-        first = by_leaf[Contest(self._tree, {leaf: (head.unit, head.turn) for leaf, head in by_leaf.items()}).winner]
-        return first if any(first is each for each in sleepers) else None
+        entrants = {leaf: (head.unit, head.turn) for leaf, head in by_leaf.items()}
+        first = by_leaf[Contest(self._tree, entrants).winner]
+        if any(first is each for each in sleepers):
+            return first
+        # Counted in full, a very large job is never first. It holds room if it came earlier and its queue has least.
+        neediest = by_leaf[Contest(self._tree, entrants, counted=0).winner]
+        return neediest if neediest.turn < first.turn and any(neediest is each for each in sleepers) else None
 
 
 def _is_under(leaf: Account, unit: Vector) -> bool:

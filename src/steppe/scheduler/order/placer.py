@@ -26,7 +26,7 @@ from steppe.scheduler.place.trial import Trial
 from steppe.scheduler.queues.claim import Claim
 from steppe.scheduler.queues.contest import Contest
 from steppe.scheduler.queues.standing import Backlog, Standing, recorded_backlog, standings
-from steppe.scheduler.queues.tree import ZERO, QueueTree, Vector, plus
+from steppe.scheduler.queues.tree import ZERO, QueueTree, Vector, plus, times_within
 from steppe.scheduler.reconcile.outcome import Outcome
 from steppe.scheduler.want import Want
 from steppe.state.effects import Effects
@@ -176,7 +176,9 @@ class Placer:
         if job is None or job.gang:
             return 0
         ask = ask_of(job, job.groups[0])
-        return self.tree.share(head.unit) * int(self.nodes.capacity(ask, self.nodes.fitting(ask), 1 << 30).sum())
+        fitting = int(self.nodes.capacity(ask, self.nodes.fitting(ask), 1 << 30).sum())
+        allowed = times_within(self.tree.account_for(head.lines.queue).headroom, head.unit)
+        return self.tree.share(head.unit) * min(fitting, allowed)
 
     def _unit(self, job: Job, left: Sequence[Want]) -> Vector:
         if not job.gang:

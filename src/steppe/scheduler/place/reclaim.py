@@ -70,12 +70,19 @@ def _needed(trial: Trial, want: Want, row: int, victims: Sequence[Victim]) -> li
     if grant(node, load, want.group, trial.rng) is None:
         return None
     needed = []
-    for victim in sorted(victims, key=lambda each: (-len(each.allocations), each.allocations[0].create_index)):
+    for victim in sorted(victims, key=_first_spared):
         count(victim, 1)
         if grant(node, load, want.group, trial.rng) is None:
             count(victim, -1)
             needed.append(victim)
     return needed
+
+
+def _first_spared(victim: Victim) -> tuple[int, ...]:
+    """Gangs, which cost many allocations; then the small, of which more would be needed; then the old."""
+    first = victim.allocations[0]
+    size = first.group.size
+    return (-len(victim.allocations), size.gpu, size.cores, size.cpu, size.memory_mb, first.create_index)
 
 
 def _stopping(trial: Trial, row: int) -> list[Allocation]:

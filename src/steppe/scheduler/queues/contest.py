@@ -10,8 +10,8 @@ _Standing = tuple[bool, float, int]  # whether it is past its guarantee, its wei
 class Contest:
     """Decided from the leaves up: each parent puts forward the work of its first child, and is judged counting it."""
 
-    def __init__(self, tree: QueueTree, entrants: Mapping[Account, tuple[Vector, int]]) -> None:
-        """Each leaf comes with the size of its next work, and that work's turn, which breaks ties."""
+    def __init__(self, tree: QueueTree, entrants: Mapping[Account, tuple[Vector, int]], counted: int = 1) -> None:
+        """Each leaf comes with the size of its next work, which is `counted` so many times, and that work's turn."""
         self._tree, self._entrants = tree, entrants
         self._standings: dict[Account, _Standing] = {}
         self._rivals: dict[Account | None, list[Account]] = {}  # by their parent
@@ -28,7 +28,7 @@ class Contest:
                 under = (
                     any(each.is_under_guarantee(unit) for each in leaf.path[depth - 1 :]) if tree.guarantees else False
                 )
-                standings[account] = (not under, share(plus(account.live, unit)) / account.weight, turn)
+                standings[account] = (not under, share(plus(account.live, unit, counted)) / account.weight, turn)
                 assert account.parent is not None
                 parents.setdefault(account.parent, []).append(account)
             for parent, rivals in parents.items():

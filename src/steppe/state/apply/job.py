@@ -74,11 +74,13 @@ def record_scaling(state: State, change: changes.RecordScaling) -> None:
 
 
 def refresh_statuses(state: State) -> None:
-    for key in list(state.effects.job_scopes):
+    keys = list(state.effects.job_scopes)
+    for key in keys:
         record = state.jobs.get(key)
         if record and (status := job_status(state, record)) != record.status:
             update(state, record, status=status)
             if status == "dead" and key in state.dependents:
+                keys += state.dependents[key]  # its end may be theirs too
                 dependencies.announce(state, key, job_ending(state, record))
 
 
