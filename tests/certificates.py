@@ -22,16 +22,18 @@ class Authority:
     def __init__(self, folder, name="authority"):
         self._folder, self._name = Path(folder), name
         self._key = ec.generate_private_key(ec.SECP256R1())
-        self.certificate = self._sign(name, self._key, x509.BasicConstraints(True, 0), _SIGNS_CERTIFICATES).certificate
+        powers = (x509.BasicConstraints(True, 0), _SIGNS_CERTIFICATES)
+        self.certificate = self._sign(name, _named(name), self._key, *powers).certificate
 
-    def issue(self, name):
-        """Good for a server and for a client."""
-        return self._sign(name, ec.generate_private_key(ec.SECP256R1()), _LOOPBACK)
+    def issue(self, name, common_name=None):
+        """Good for a server and for a client. `name` is that of its files, and by default its common name."""
+        subject = _named(name if common_name is None else common_name)
+        return self._sign(name, subject, ec.generate_private_key(ec.SECP256R1()), _LOOPBACK)
 
-    def _sign(self, name, key, *extensions):
+    def _sign(self, name, subject, key, *extensions):
         now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
         builder = x509.CertificateBuilder(
-            _named(self._name), _named(name), key.public_key(), x509.random_serial_number(), now - day, now + day
+            _named(self._name), subject, key.public_key(), x509.random_serial_number(), now - day, now + day
         )
         identifiers = (
             x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
@@ -47,4 +49,5 @@ class Authority:
 
 
 def _named(name):
-    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+    common = [x509.NameAttribute(x509.NameOID.COMMON_NAME, name)] if name else []
+    return x509.Name([x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, "Tests"), *common])

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.agent import Agent
 from tests.client.fixtures import name, no_ambient_settings
-from tests.history.agent import Agent
 from tests.postgres import Postgres
 
 __all__ = ["name", "no_ambient_settings"]

@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import steppe
+from tests.agent import Agent
 from tests.cli.shell import field, row
 from tests.client.agent import eventually, job_text
-from tests.history.agent import Agent
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from steppe.history.read.events import Search, find_events
 from steppe.history.topics import TOPICS
 from steppe.journal.replay import recover
 from steppe.model.base import HOUR
-from tests.history.agent import is_alive
+from tests.agent import is_alive
 from tests.history.rig import (
     assert_remembers,
     caught_up,

@@ -12,8 +12,8 @@ from steppe.history.store.database import StoreError, open_database
 from steppe.history.store.keeper import Keeper
 from steppe.history.store.progress import read_progress
 from steppe.journal.location import Location
+from tests.agent import is_alive
 from tests.client.agent import eventually, job_text
-from tests.history.agent import is_alive
 from tests.history.rig import caught_up, history_of, in_loop, workload
 from tests.postgres import Postgres
 
@@ -57,6 +57,13 @@ def test_the_feeder_is_replaced_when_it_dies_and_dies_with_the_server(agent):
     (second,) = agent.feeders()
     agent.kill()
     eventually(lambda: not is_alive(second))
+
+
+def test_the_feeder_does_without_numpy_and_aiohttp(agent):
+    agent.start(role="--server")
+    eventually(lambda: is_level(agent))
+    (feeder,) = agent.feeders()
+    assert [each.path for each in feeder.memory_maps() if "/numpy/" in each.path or "/aiohttp/" in each.path] == []
 
 
 def test_scheduling_goes_on_while_the_store_is_down_and_history_catches_up_after_a_restart(agent):

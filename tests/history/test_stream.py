@@ -6,9 +6,9 @@ import socket
 import pytest
 
 import steppe
+from tests.agent import take_until
 from tests.cli.shell import read_until
 from tests.client.agent import eventually, job_text
-from tests.history.agent import take_until
 
 
 def is_allocation(event, status):

@@ -8,6 +8,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from steppe.agent import listener
+from steppe.agent.joining import advertised, make_peer
 from steppe.agent.process import running, tune_for_serving
 from steppe.api.http.call import Identity
 from steppe.api.http.dispatch import Dispatcher
@@ -18,7 +19,9 @@ from steppe.history.service import History
 from steppe.journal.location import Location, open_journal
 from steppe.link.messages import LINK_PATH
 from steppe.model.errors import Unavailable
+from steppe.server.forwarding import Forwarder
 from steppe.server.keyring import Keyring
+from steppe.server.peer import Peer
 from steppe.server.server import Server
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -35,23 +38,35 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
     url = f"http://{identity.address}"
 
     folder = settings.data_dir / "server"
-    location = Location(str(folder))
+    location, keyring_file = (
+        Location(str(folder), settings.server.store),
+        settings.server.keyring_file or folder / "keyring",
+    )
     history = History(settings.history, location, folder)
-    journal = await open_journal(location)
-    stack.push_async_callback(journal.close)
-    keyring = Keyring(settings.server.keyring_file or folder / "keyring")
-    server = Server(journal, settings.server, settings.region, keyring, history.hold)
+    server: Server
+    if location.store:
+        host, number = advertised(settings.advertise, host, number)
+        identity = identity._replace(host=host, port=number)
+        server = make_peer(settings, f"http://{identity.address}", folder, keyring_file, history.hold, stack)
+    else:
+        journal = await open_journal(location)
+        stack.push_async_callback(journal.close)
+        server = Server(journal, settings.server, settings.region, Keyring(keyring_file), history.hold)
     await server.start()
     dispatcher = Dispatcher(Router(ROUTES), server, history, identity)
+    forwarder = Forwarder(server, dispatcher) if isinstance(server, Peer) else None
+    answer = forwarder or dispatcher
     open_to_all = asyncio.Event()
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
         # Our own node joins first, so that the very first job finds it.
         if not open_to_all.is_set() and request.path != LINK_PATH:
             await open_to_all.wait()
-        return await dispatcher(request)
+        return await answer(request)
 
     await stack.enter_async_context(running(history.run(), stopping))
+    if forwarder:
+        await stack.enter_async_context(running(forwarder.run(), stopping))
     await stack.enter_async_context(listener.serving(port, handle))
     await stack.enter_async_context(running(server.run(), stopping))
     stack.push_async_callback(_finish_history, history, server)
@@ -63,7 +78,10 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
         await stack.enter_async_context(running(node.run(), stopping))
         if settings.dev:
             stack.push_async_callback(node.end_tasks)
-        await _joined(server, node.node_id, stopping)
+        if forwarder:
+            forwarder.node_id = node.node_id
+        else:
+            await _joined(server, node.node_id, stopping)
     open_to_all.set()
     _log.info("Steppe is ready at %s", url)
     return url
@@ -71,7 +89,7 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
 
 async def _finish_history(history: History, server: Server) -> None:
     with contextlib.suppress(Unavailable):
-        await history.finish(server.term.commits.applied)
+        await history.finish((server.replica or server.term).commits.applied)
 
 
 async def _joined(server: Server, node_id: str, stopping: asyncio.Event) -> None:

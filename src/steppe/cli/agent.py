@@ -26,9 +26,11 @@ _PATH = click.Path(path_type=Path)
 @click.option("--servers", metavar="URL[,URL...]", help="The servers that a node joins.")
 @click.option("--config", multiple=True, type=_PATH, metavar="PATH", help="A file or folder of agent HCL. May repeat.")
 @click.option("--data-dir", type=_PATH, metavar="DIR", help="Where to keep data. With -dev, a temporary folder.")
+@click.option("--store", metavar="URL", help="A journal to share with other servers: postgresql://... or etcd://...")
 @click.option("--history", metavar="URL|off", help="Keep history in PostgreSQL, or none. Default: in the data folder.")
 @click.option("--bind", "bind_address", metavar="ADDRESS", help="Where a server listens. Default: 127.0.0.1.")
 @click.option("--port", type=click.IntRange(0, 65535), metavar="N", help="Its port. Default: 4646.")
+@click.option("--advertise", metavar="HOST[:PORT]", help="Where other servers reach it. Default: where it listens.")
 @click.option("--node", "name", metavar="NAME", help="The agent's name. Default: the host's.")
 @click.option("--dc", "datacenter", metavar="NAME", help="Its datacenter. Default: dc1.")
 @click.option("--region", metavar="NAME", help="The cluster's region. Default: global.")
@@ -60,6 +62,7 @@ def _settings(
     server: bool,
     client: bool,
     servers: str | None,
+    store: str | None,
     history: str | None,
     config: tuple[Path, ...],
     **overrides: Any,
@@ -75,6 +78,12 @@ def _settings(
             raise Invalid("-servers tells a node where to join, so it needs -client.")
         urls = tuple(url.strip() for url in servers.split(",") if url.strip())
         settings = replace(settings, node=replace(settings.node, servers=urls))
+    if store is not None:
+        if not settings.server or not store.strip():
+            raise Invalid("-store takes the URL of a server's journal, and needs -server or -dev.")
+        settings = replace(settings, server=replace(settings.server, store=store))
+    if settings.advertise and not (settings.server and settings.server.store):
+        warnings.append("Only servers that share a store dial each other, so the advertised address has no effect.")
     if history is not None:
         if not settings.server:
             raise Invalid("Only a server keeps history, so -history needs -server or -dev.")

@@ -91,17 +91,26 @@ def members(cli: Invocation) -> None:
     if cli.json:
         cli.out.json(servers)
         return
-    leader = cli.api.get(route("status", "leader"))
+    leader = cli.api.get(route("status", "leader"), stale=True)
     rows = []
     for server in sorted(servers, key=lambda server: server["Name"]):
         tags = server.get("Tags") or {}
         address = formats.endpoint(tags.get("rpc_addr") or server["Addr"], tags.get("port") or server["Port"])
         row = [server["Name"], address, output.status(server["Status"]), formats.flag(address == leader)]
-        row += [tags.get(name, "") for name in ("build", "dc", "region")]
+        row += [tags.get(name, "") for name in ("build", "format_level", "dc", "region")]
         rows.append(row + [",".join(f"{key}={value}" for key, value in sorted(tags.items()))] * cli.verbose)
     cli.out.table(
-        ["Name", "Address", "Status", "Leader", "Build", "Datacenter", "Region"] + ["Tags"] * cli.verbose, rows
+        ["Name", "Address", "Status", "Leader", "Build", "Level", "Datacenter", "Region"] + ["Tags"] * cli.verbose, rows
     )
+
+
+@command()
+@click.argument("name")
+@json_flag
+def force_leave(cli: Invocation, name: str) -> None:
+    """Forget a server that is gone for good, so that upgrades and compaction no longer wait for it."""
+    cli.api.put(route("agent", "force-leave"), node=name)
+    cli.report({}, f'The server "{name}" has been forgotten.')
 
 
 @command()

@@ -18,7 +18,7 @@ from steppe.model.errors import Invalid, Refusal
 SHORT_ID = 8
 
 _CONNECTION_FLAGS = {
-    "address": ("URL", "The cluster's address. Default: STEPPE_ADDR, or http://127.0.0.1:4646."),
+    "address": ("URL", "One address, or several with commas. Default: STEPPE_ADDR, or http://127.0.0.1:4646."),
     "namespace": ("NAME", "The namespace, or * for all. Default: STEPPE_NAMESPACE, or default."),
     "token": ("SECRET", "The access token. Default: STEPPE_TOKEN."),
     "region": ("NAME", "The region. Default: STEPPE_REGION."),

@@ -77,7 +77,7 @@ _STEPPE = {
     "namespace": Menu("Work with namespaces.", _commands("namespace", "list_", "status", "apply", "delete")),
     "service": Menu("Look up registered services.", _commands("service", "list_", "info")),
     "var": Menu("Keep secrets for jobs.", _commands("variable", "list_", "get", "put", "purge")),
-    "server": Menu("Inspect the servers.", _commands("cluster", "members")),
+    "server": Menu("Work with the servers.", _commands("cluster", "members", "force-leave")),
     "system": Menu("Maintain the cluster's state.", _commands("cluster", "gc")),
     "simulate": Menu("Try Steppe at scale, without the machines.", _commands("simulate", "nodes", "trace", "faults")),
     "operator": Menu("Control the whole cluster.", _OPERATOR),

@@ -3,7 +3,7 @@
 import click
 
 from steppe.cli import formats
-from steppe.cli.command import Invocation, command, json_flag, read_input
+from steppe.cli.command import Invocation, at_flag, command, json_flag, read_input
 from steppe.cli.completion import queue_names
 from steppe.cli.output import Row, Styled
 from steppe.client.api import Json, route
@@ -14,6 +14,7 @@ _name_argument = click.argument("name", shell_complete=queue_names)
 
 
 @command()
+@at_flag
 @json_flag
 def list_(cli: Invocation) -> None:
     """Draw the tree of queues, with each one's share of the cluster against its fair share."""
@@ -66,6 +67,7 @@ def _amounts(amounts: Json) -> str:
 
 @command()
 @_name_argument
+@at_flag
 @json_flag
 def status(cli: Invocation, name: str) -> None:
     """Show a queue, and the first jobs that wait in it."""
@@ -90,7 +92,7 @@ def status(cli: Invocation, name: str) -> None:
             ("Waiting", f"{queue['Waiting']:,}"),
         ]
     )
-    if jobs := cli.api.get(route("queues", name, "jobs"), per_page=20):
+    if not cli.at and (jobs := cli.api.get(route("queues", name, "jobs"), per_page=20)):
         cli.out.heading("First in line")
         cli.out.table(
             ["#", "Job", "Namespace", "Priority", "Waiting", "Since"],

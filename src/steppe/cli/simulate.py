@@ -27,7 +27,7 @@ def nodes(cli: Invocation, file: Path, idle: bool) -> None:
     from steppe.agent.process import run_until_signal, running, start_logging
     from steppe.sim.nodes import simulate_nodes
 
-    servers = cli.api.settings.address.split(",")
+    servers = cli.api.settings.addresses
 
     async def simulate(stopping: asyncio.Event) -> None:
         async with running(simulate_nodes(file, servers, idle=idle), stopping):

@@ -1,4 +1,7 @@
-"""Requests to the HTTP API. An error answer becomes a `Refusal`, and a write is never sent twice."""
+"""Requests to the HTTP API. An error answer becomes a `Refusal`, and a write is never sent twice.
+
+Given several addresses it keeps to one, and goes on to the next when that cannot be reached or has no leader.
+"""
 
 import contextlib
 import http.client
@@ -7,7 +10,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NamedTuple
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import quote, urlencode
 
 from steppe.client.connection import Connections
 from steppe.client.settings import Settings
@@ -28,6 +31,20 @@ class Reply(NamedTuple):
     value: Any
     change_index: int
     next_token: str
+
+
+class _Answer(NamedTuple):
+    server: Connections
+    connection: http.client.HTTPConnection
+    socket: socket.socket
+    response: http.client.HTTPResponse
+
+
+class _Trouble(Exception):
+    """With one server. If it is harmless, the request may be sent to another."""
+
+    def __init__(self, refusal: Refusal, *, is_harmless: bool) -> None:
+        self.refusal, self.is_harmless = refusal, is_harmless
 
 
 def route(*parts: str | int) -> str:
@@ -98,13 +115,15 @@ class Api:
         self.broker_paused = False  # as of the latest answer
         self.at: int | None = None  # an index or a time, if every read is to be of the past
         self._on_broker_paused = on_broker_paused
-        self._connections = Connections(settings)
-        self._base = urlsplit(settings.address).path
+        self._servers = [Connections(settings, address) for address in settings.addresses]
+        self._first = 0  # the one to try first
         self._answer_seconds = ANSWER_SECONDS
 
     def be_impatient(self, seconds: float) -> None:
         """Give up on a connection or an answer after this long."""
-        self._answer_seconds = self._connections.connect_seconds = seconds
+        self._answer_seconds = seconds
+        for server in self._servers:
+            server.connect_seconds = seconds
 
     def get(self, path: str, /, **params: object) -> Any:
         return self.send("GET", path, params).value
@@ -129,21 +148,21 @@ class Api:
         except (TypeError, ValueError) as error:
             raise Invalid(f"The request cannot be written as JSON: {error}.") from None
         seconds = seconds or self._answer_seconds + (_LONGEST_BLOCK_SECONDS if params.get("index") else 0)
-        connection, _, response = self._exchange(
+        server, connection, _, response = self._exchange(
             method, path, params, content, {"Content-Type": "application/json"} if content else {}, seconds
         )
         try:
             answer = response.read()
         except _BROKEN as error:
             connection.close()
-            raise self._lost(method, error) from None
-        self._connections.give_back(connection)
+            raise _lost(server, method, error) from None
+        server.give_back(connection)
         try:
             value = json.loads(answer) if answer.strip() else None
             index = int(response.headers.get("X-Nomad-Index") or 0)
         except ValueError:
             raise Unavailable(
-                f"{self.settings.address} did not answer {path} with JSON. Is it the address of a Steppe agent?"
+                f"{server.address} did not answer {path} with JSON. Is it the address of a Steppe agent?"
             ) from None
         return Reply(value, index, response.headers.get("X-Nomad-NextToken", ""))
 
@@ -156,7 +175,7 @@ class Api:
         headers: Mapping[str, str] | None = None,
     ) -> Stream:
         """A request whose answer may be long, or endless."""
-        _, sock, response = self._exchange(method, path, params, content, headers or {}, ANSWER_SECONDS)
+        _, _, sock, response = self._exchange(method, path, params, content, headers or {}, ANSWER_SECONDS)
         sock.settimeout(None)
         return Stream(sock, response)
 
@@ -186,7 +205,8 @@ class Api:
             index = max(reply.change_index, 1)
 
     def close(self) -> None:
-        self._connections.close()
+        for server in self._servers:
+            server.close()
 
     def _exchange(
         self,
@@ -196,33 +216,60 @@ class Api:
         content: bytes | IO[bytes] | None,
         headers: Mapping[str, str],
         seconds: float,
-    ) -> tuple[http.client.HTTPConnection, socket.socket, http.client.HTTPResponse]:
+    ) -> _Answer:
         target = self._target(path, params)
         if self.settings.token:
             headers = {**headers, "X-Nomad-Token": self.settings.token}
+        troubles: list[Refusal] = []
+        for number in [*range(self._first, len(self._servers)), *range(self._first)]:
+            try:
+                return self._ask(self._servers[number], method, target, content, headers, seconds)
+            except _Trouble as trouble:
+                self._first = (number + 1) % len(self._servers)
+                if not trouble.is_harmless:
+                    raise trouble.refusal from None
+                troubles.append(trouble.refusal)
+        raise (
+            troubles[0]
+            if len(troubles) == 1
+            else Unavailable("\n".join(["No server can answer:", *map(str, troubles)]))
+        )
+
+    def _ask(
+        self,
+        server: Connections,
+        method: str,
+        target: str,
+        content: bytes | IO[bytes] | None,
+        headers: Mapping[str, str],
+        seconds: float,
+    ) -> _Answer:
         while True:
             try:
-                connection, reused = self._connections.take()
+                connection, reused = server.take()
             except _BROKEN as error:
-                raise Unavailable(
-                    f"Cannot reach the cluster at {self.settings.address}: {_cause(error)}. "
-                    "Start an agent with `steppe agent --dev`, or set STEPPE_ADDR to where one is running."
-                ) from None
+                advice = " Start an agent with `steppe agent --dev`, or set STEPPE_ADDR to where one is running."
+                text = f"Cannot reach the cluster at {server.address}: {_cause(error)}."
+                raise _Trouble(Unavailable(text + advice * (len(self._servers) == 1)), is_harmless=True) from None
             try:
                 sock = connection.sock
                 sock.settimeout(seconds)
-                connection.request(method, target, content, headers)
+                connection.request(method, server.base + target, content, headers)
                 response = connection.getresponse()
                 complaint = response.read() if response.status >= 300 else None
             except _BROKEN as error:
                 connection.close()
                 if reused and method == "GET" and not isinstance(error, TimeoutError):
                     continue  # the server closed an idle connection just as we took it
-                raise self._lost(method, error) from None
+                server.close()
+                raise _Trouble(_lost(server, method, error), is_harmless=method == "GET") from None
             self._note_broker(response)
             if complaint is None:
-                return connection, sock, response
-            self._connections.give_back(connection)
+                return _Answer(server, connection, sock, response)
+            server.give_back(connection)
+            if response.status == 503:
+                did_nothing = "X-Steppe-No-Leader" in response.headers and isinstance(content, bytes | None)
+                raise _Trouble(_refusal(response, complaint), is_harmless=method == "GET" or did_nothing)
             raise _refusal(response, complaint)
 
     def _target(self, path: str, params: Params) -> str:
@@ -230,7 +277,7 @@ class Api:
         defaults = {"namespace": self.settings.namespace, "region": self.settings.region, "at": self.at}
         query = {name: value for name, value in defaults.items() if value} | given
         text = {name: str(value).lower() if isinstance(value, bool) else value for name, value in query.items()}
-        return self._base + path + (f"?{urlencode(text, doseq=True, errors='surrogateescape')}" if text else "")
+        return path + (f"?{urlencode(text, doseq=True, errors='surrogateescape')}" if text else "")
 
     def _note_broker(self, response: http.client.HTTPResponse) -> None:
         was_paused = self.broker_paused
@@ -238,9 +285,10 @@ class Api:
         if self.broker_paused and not was_paused and self._on_broker_paused:
             self._on_broker_paused()
 
-    def _lost(self, method: str, error: Exception) -> Unavailable:
-        doubt = "" if method == "GET" else " The change may or may not have been made, so check before you repeat it."
-        return Unavailable(f"The connection to {self.settings.address} broke: {_cause(error)}.{doubt}")
+
+def _lost(server: Connections, method: str, error: Exception) -> Unavailable:
+    doubt = "" if method == "GET" else " The change may or may not have been made, so check before you repeat it."
+    return Unavailable(f"The connection to {server.address} broke: {_cause(error)}.{doubt}")
 
 
 def _refusal(response: http.client.HTTPResponse, complaint: bytes) -> Refusal:

@@ -12,6 +12,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from steppe.client.settings import Settings
 from steppe.model.errors import Invalid
 
+_PROMPT_SECONDS = 2.0  # for one of several servers to show that it is alive
+
 
 class _Connection(http.client.HTTPConnection):
     """Unlike `HTTPSConnection`, it can check the certificate against a name other than the one it dials."""
@@ -28,10 +30,11 @@ class _Connection(http.client.HTTPConnection):
 class Connections:
     """Open connections to one address. Each has one user at a time, so threads may share the pool."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.connect_seconds = 10.0
-        self._settings = settings
-        self._url = urlsplit(settings.address)
+    def __init__(self, settings: Settings, address: str) -> None:
+        self._settings, self._url = settings, urlsplit(address)
+        self.address, self.base = address, self._url.path
+        self._has_rivals = len(settings.addresses) > 1
+        self.connect_seconds = _PROMPT_SECONDS if self._has_rivals else 10.0
         self._idle: list[http.client.HTTPConnection] = []
 
     def take(self) -> tuple[http.client.HTTPConnection, bool]:
@@ -66,6 +69,11 @@ class Connections:
         connection.server_name = self._settings.tls_server_name or host
         try:
             connection.connect()
+            if self._has_rivals:  # a server that is frozen accepts a connection, and would keep a write in doubt
+                connection.request("GET", f"{self.base}/v1/regions")
+                connection.getresponse().read()
+                if connection.sock is None:
+                    connection.connect()
         except BaseException:
             connection.close()
             raise

@@ -104,13 +104,14 @@ def _last_exit(task: Json) -> Json | None:
 
 def _task_trouble(task: Json) -> str:
     restarts = f", after {counted(task['Restarts'], 'restart')}" if task.get("Restarts") else ""
-    ending = _last_exit(task) or {}
+    ending, events = _last_exit(task) or {}, task.get("Events") or []
+    if timed_out := [each for each in events if each["Type"] == "Timed Out"]:
+        return f"timed out: {event_message(timed_out[-1])}"
     if (ending.get("Details") or {}).get("oom_killed") == "true":
         return f"was killed for using more than its memory{restarts}"
     if ending.get("Signal"):
         return f"was killed by signal {ending['Signal']}{restarts}"
     if ending.get("ExitCode"):
         return f"exited with code {ending['ExitCode']}{restarts}"
-    events = task.get("Events") or []
     causes = [each for each in events if "Fail" in each["Type"]] or [each for each in events if each.get("FailsTask")]
     return f"failed{restarts}: {event_message((causes or events)[-1])}" if events else "failed"

@@ -22,7 +22,7 @@ _VARIABLES = {
 
 
 class Settings(NamedTuple):
-    address: str = DEFAULT_ADDRESS
+    address: str = DEFAULT_ADDRESS  # or several, with commas
     token: str | None = None
     namespace: str | None = None
     region: str | None = None
@@ -32,6 +32,10 @@ class Settings(NamedTuple):
     client_key: str | None = None
     tls_server_name: str | None = None
     tls_skip_verify: bool = False
+
+    @property
+    def addresses(self) -> list[str]:
+        return self.address.split(",")
 
     def __repr__(self) -> str:
         return f"Settings({self.address!r})"  # never the token
@@ -43,7 +47,7 @@ def from_environment(name: str) -> str | None:
 
 def read_settings(*, tls_skip_verify: bool = False, **given: str | None) -> Settings:
     values = {field: given.get(field) or from_environment(variable) for field, variable in _VARIABLES.items()}
-    address = _checked_address(values.pop("address") or DEFAULT_ADDRESS)
+    address = ",".join(_checked_address(each.strip()) for each in (values.pop("address") or DEFAULT_ADDRESS).split(","))
     token = (values["token"] or "").strip()
     if not (token.isascii() and token.isprintable()):
         raise Invalid("The token has characters that no token has. Check how it was copied.")

@@ -58,8 +58,11 @@ def validate(api: Api, specification: Specification) -> str:
 def validate_locally(specification: Specification) -> str:
     """Like `validate`, as far as that can go without a cluster."""
     from steppe.jobspec.decode import decode_job
+    from steppe.jobspec.unbuilt import require_runnable
 
-    return "\n".join(decode_job(specification.job)[1])
+    job, warnings = decode_job(specification.job)
+    require_runnable(job)
+    return "\n".join(warnings)
 
 
 def _addressed(api: Api, specification: Specification) -> Json:

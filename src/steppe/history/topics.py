@@ -127,7 +127,7 @@ class Allocations(Topic[Allocation]):
             subject.job.version,
             subject.create_time_ns,
             min(starts) if starts else None,
-            subject.modify_time_ns if ended else None,
+            subject.end_time_ns if ended else None,
             _exit_code(subject) if ended else None,
             size.cpu + (size.cores * node.fingerprint.core_mhz if size.cores and node else 0),
             size.memory_mb,

@@ -90,7 +90,7 @@ UNSUPPORTED = (
         "task",
         "Driver",
         "the driver {}",
-        'Use "docker", which also runs on Podman, "exec" or "raw_exec".',
+        'Use "raw_exec".',
         _other_than("docker", "exec", "raw_exec"),
     ),
     Row("task", "CSIPluginConfig", "the `csi_plugin` block", _NO_CSI, _given),

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 from steppe.model.errors import Unavailable
 
+READ_BYTES = 4 << 20  # a read ends with the batch that takes it past this
+
 
 class Batch(NamedTuple):
     """Entries that became durable together."""
@@ -16,6 +18,13 @@ class Batch(NamedTuple):
 
 class JournalError(Unavailable):
     """The store failed. A write that raised this may have happened or not; only reading the journal can tell."""
+
+
+class Outrun(JournalError):
+    """Compaction took away what a reader was in the middle of."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(f"What the journal held at index {index} was compacted while it was being read.")
 
 
 class Journal(Protocol):

@@ -4,7 +4,7 @@ import asyncio
 import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator
 
-from steppe.journal.base import Batch, Journal
+from steppe.journal.base import Batch, Journal, Outrun
 from steppe.state.apply.entry import apply
 from steppe.state.effects import Effects
 from steppe.state.entry import Entry, UnreadableData, decode_entries
@@ -41,21 +41,29 @@ def replay(state: State, batch: Batch) -> Iterator[tuple[Entry, Effects]]:
 class Recovery:
     """The latest state that a journal holds, and how much had to be read for it."""
 
-    def __init__(self) -> None:
-        self.state = State()
-        self.snapshot_bytes = 0
-        self.entry_bytes = 0
+    def __init__(self, state: State | None = None, snapshot_bytes: int = 0, entry_bytes: int = 0) -> None:
+        self.state, self.snapshot_bytes, self.entry_bytes = state or State(), snapshot_bytes, entry_bytes
+        self._latest: Batch | None = None
+
+    def take(self, batch: Batch) -> Iterator[tuple[Entry, Effects]]:
+        if batch.last > self.state.index:
+            yield from replay(self.state, batch)
+            self._latest, self.entry_bytes = batch, self.entry_bytes + len(batch.data)
+
+    def agrees_with(self, batch: Batch) -> bool:
+        """Whether the journal's batch for the state's index is still the one that the state was built from."""
+        return batch.first > self.state.index or self._latest in (None, batch)
 
 
 async def recover(journal: Journal) -> Recovery:
     found = Recovery()
     if indexes := await journal.snapshots():
         parts = [part async for part in journal.read_snapshot(indexes[-1])]
-        found.snapshot_bytes = sum(map(len, parts))
-        found.state = await asyncio.to_thread(unpack, parts)
+        found = Recovery(await asyncio.to_thread(unpack, parts), sum(map(len, parts)))
     while batches := await journal.read(found.state.index):
         for batch in batches:
-            for _ in replay(found.state, batch):
+            if batch.first > found.state.index + 1 and await journal.snapshots() != indexes:
+                raise Outrun(found.state.index + 1)  # by another server, which leads
+            for _ in found.take(batch):
                 pass
-            found.entry_bytes += len(batch.data)
     return found

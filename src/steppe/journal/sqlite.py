@@ -1,7 +1,6 @@
 """The embedded journal: one SQLite file, with one row and one fsync for each batch."""
 
 import asyncio
-import fcntl
 import os
 import sqlite3
 from collections.abc import AsyncIterable, AsyncIterator, Callable
@@ -9,12 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from steppe.journal.base import Batch, JournalError
-from steppe.model.errors import Conflict, Invalid
+from steppe.journal.base import READ_BYTES, Batch, JournalError, Outrun
+from steppe.journal.folder import SQLITE_NAME, claim_for_sqlite
 from steppe.state.entry import UnreadableData
 
 LAYOUT = 1  # of the tables; entries and snapshots carry a level of their own
-_READ_BYTES = 4 << 20
 _ROWS_PER_DELETE = 500  # appends wait behind each statement, so none may be long
 _SCHEMA = f"""
     BEGIN;
@@ -32,8 +30,8 @@ class SqliteJournal:
     """All statements run on one thread of its own, so that a slow disk never holds the loop."""
 
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
-        self._path = folder / "journal.db"
-        self._lock = None if read_only else _claim(folder)
+        self._path = folder / SQLITE_NAME
+        self._lock = None if read_only else claim_for_sqlite(folder)
         try:
             self._db = _connect(self._path, read_only)
         except BaseException:
@@ -51,10 +49,13 @@ class SqliteJournal:
         return [at for (at,) in await self._execute("SELECT at FROM snapshots ORDER BY at")]
 
     async def read_snapshot(self, index: int) -> AsyncIterator[bytes]:
-        number, query = 0, "SELECT data FROM snapshot_parts WHERE at = ? AND number = ?"
-        while rows := await self._execute(query, index, number):
-            yield rows[0][0]
-            number += 1
+        query = "SELECT parts, data FROM snapshots JOIN snapshot_parts USING (at) WHERE at = ? AND number = ?"
+        number, count = 0, 1
+        while number < count:
+            if not (rows := await self._execute(query, index, number)):
+                raise Outrun(index)
+            number, (count, data) = number + 1, rows[0]
+            yield data
 
     async def write_snapshot(self, index: int, parts: AsyncIterable[bytes]) -> None:
         await self._delete("snapshot_parts", "at NOT IN (SELECT at FROM snapshots)", rows=8)  # left by a crash
@@ -84,7 +85,7 @@ class SqliteJournal:
     def _read(self, after: int) -> list[Batch]:
         batches, size = [], 0
         rows = self._db.execute("SELECT first, last, data FROM batches WHERE last > ? ORDER BY last", (after,))
-        while size < _READ_BYTES and (row := rows.fetchone()):
+        while size < READ_BYTES and (row := rows.fetchone()):
             batches.append(Batch(*row))
             size += len(row[2])
         rows.close()
@@ -108,21 +109,6 @@ class SqliteJournal:
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None
-
-
-def _claim(folder: Path) -> int:
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        folder.mkdir(0o700, exist_ok=True)
-        lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise Invalid(f'Cannot use the folder "{folder}": {error.strerror}. Choose another with -data-dir.') from None
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(lock)
-        raise Conflict(f'Another server is using "{folder}". Stop it, or choose another -data-dir.') from None
-    return lock
 
 
 def _connect(path: Path, read_only: bool) -> sqlite3.Connection:

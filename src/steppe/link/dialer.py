@@ -2,6 +2,8 @@
 
 It stays connected to one of the servers for as long as it runs. The latest report on each allocation is kept until a
 server confirms that it is durable, so none is lost with a connection or a server.
+
+Given several addresses it looks for the leader among them, and goes through a standby only if a whole round fails.
 """
 
 import asyncio
@@ -38,6 +40,8 @@ from steppe.model.base import SECOND
 from steppe.model.errors import Forbidden, Invalid
 from steppe.model.node import Fingerprint
 
+DIRECT_HEADER = "X-Steppe-Direct"  # asks a standby not to forward
+NOT_LEADER_STATUS = 421  # its answer, if it knows a leader
 PATIENCE_SECONDS = 10.0  # for an answer to a hello or a heartbeat
 FIRST_RETRY_SECONDS = 0.05
 _LONGEST_RETRY_SECONDS = 3.0
@@ -157,24 +161,34 @@ class Dialer(Generic[OrdersT]):
     async def run(self, session: aiohttp.ClientSession) -> None:
         """Until cancelled. Raises `Forbidden` if a server rejects this node."""
         failures = 0
+        standbys: set[str] = set()  # that declined in the last round
         for url in itertools.cycle(self._urls):
-            began = time.monotonic()
+            began, is_direct = time.monotonic(), len(self._urls) > 1 and url not in standbys
+            standbys.discard(url)
             try:
-                await self._connect(session, url)
+                await self._connect(session, url, {DIRECT_HEADER: "true"} if is_direct else {})
                 cause = "it closed the connection"
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status == NOT_LEADER_STATUS and is_direct:
+                    standbys.add(url)
+                    continue
+                cause = "it has no leader" if error.status == 503 else str(error)
             except TimeoutError:
                 cause = "it does not answer"
             except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
                 cause = str(error) or type(error).__name__
             # A server that welcomes us and hangs up at once must not be hammered.
             failures = 0 if self.last_contact - began > 1 else failures + 1
+            if self.last_contact > began:
+                standbys.clear()
             if failures <= len(self._urls) or failures % 20 == 0:
                 _log.log(self._log_level, "No link to %s: %s. Trying again.", url.removesuffix(LINK_PATH), cause)
-            await asyncio.sleep(retry_delay_seconds(failures // len(self._urls), _rng, self._first_retry_seconds))
+            round_seconds = retry_delay_seconds(failures // len(self._urls), _rng, self._first_retry_seconds)
+            await asyncio.sleep(round_seconds / len(self._urls))
 
-    async def _connect(self, session: aiohttp.ClientSession, url: str) -> None:
+    async def _connect(self, session: aiohttp.ClientSession, url: str, headers: dict[str, str]) -> None:
         async with asyncio.timeout(self._patience_seconds):
-            socket = await session.ws_connect(url, max_msg_size=0)
+            socket = await session.ws_connect(url, headers=headers, max_msg_size=0)
         calls = Multiplexer(self._send_frame, self._node.serve)
         try:
             async with asyncio.timeout(self._patience_seconds) as silence:

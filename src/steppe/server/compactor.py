@@ -1,7 +1,7 @@
 """Keeps the journal short. A snapshot is written once the entries since the last one outweigh it.
 
 So the cost of snapshots stays in proportion to the writes, and a restart reads twice the state at most. What the
-snapshot makes needless is dropped once history has read it, or when that would be too much to keep.
+snapshot makes needless is dropped once history and the standbys have read it, or when that would be too much to keep.
 """
 
 import asyncio
@@ -44,6 +44,10 @@ class Compactor:
         self._snapshot_bytes = recovery.snapshot_bytes
         self._covered_bytes = -recovery.entry_bytes  # how much had been written at the last snapshot
 
+    def recovery(self) -> Recovery:
+        """What reading the journal would find, provided that all is durable."""
+        return Recovery(self._state, self._snapshot_bytes, self._commits.bytes_written - self._covered_bytes)
+
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
@@ -84,7 +88,9 @@ class Compactor:
                 self.held_bytes, self._measured_at = await self._journal.reclaimable(latest), latest
             if self.held_bytes <= self._hold.max_bytes:
                 return
-            _log.warning("Too much journal has waited for history or a sink, which will have a gap up to %d.", latest)
+            _log.warning(
+                "Too much journal has waited for history, a sink or a server, which will have a gap up to %d.", latest
+            )
         await self._drop_to(latest)
         self._is_trimmed, self.held_bytes = True, 0
 

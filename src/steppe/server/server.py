@@ -9,13 +9,17 @@ from steppe.config.settings import ServerSettings
 from steppe.control.broker import JOB_TYPES
 from steppe.control.operations import cluster
 from steppe.journal.base import Journal, JournalError
-from steppe.journal.replay import pack, recover
+from steppe.journal.replay import Recovery, pack, recover
 from steppe.model.errors import Conflict, Invalid, Unavailable
 from steppe.model.job import JobType
 from steppe.server.compactor import NO_HOLD, Hold
 from steppe.server.guard import CostGuard
 from steppe.server.keyring import Keyring
+from steppe.server.recent import Recent
+from steppe.server.replica import Replica
+from steppe.server.roster import Fellow
 from steppe.server.term import Term
+from steppe.state.entry import FORMAT_LEVEL, require_writable
 from steppe.state.snapshot import Snapshot
 from steppe.state.state import FIRST_INDEX, State
 
@@ -25,10 +29,13 @@ _log = logging.getLogger(__name__)
 
 
 class Server:
+    """Alone on its journal. `Peer` is one of several."""
+
     def __init__(
         self, journal: Journal, settings: ServerSettings, region: str, keyring: Keyring, hold: Hold = NO_HOLD
     ) -> None:
         self.settings, self.region, self.keyring = settings, region, keyring
+        self.replica: Replica | None = None  # on a standby
         self.schedulers = 0
         self.job_types: tuple[JobType, ...] = ()
         self._journal, self._hold = journal, hold
@@ -44,6 +51,32 @@ class Server:
             raise Unavailable(f"No cluster leader. {self._trouble}")
         return self._term
 
+    @property
+    def level(self) -> int:
+        """The highest format that every server reads."""
+        return FORMAT_LEVEL
+
+    @property
+    def leader_url(self) -> str | None:
+        """None also for a server that is alone, which does not know its own."""
+        return None
+
+    @property
+    def last_contact_seconds(self) -> float:
+        """Since a leader was last known to be alive."""
+        return 0.0
+
+    def require_leader(self) -> None:
+        """That this server leads, or can pass requests to one that does."""
+        _ = self.term
+
+    def fellows(self) -> list[Fellow]:
+        """The servers that share its journal, itself included; none if it is alone."""
+        return []
+
+    async def forget(self, name: str) -> None:
+        raise Conflict("This server is the cluster's only one, since it was started without -store.")
+
     def configure_schedulers(self, count: int, job_types: Collection[str]) -> None:
         """As in Nomad this is not stored: a restart brings back what the agent's configuration says."""
         if not 0 <= count <= MAX_SCHEDULERS:
@@ -57,18 +90,9 @@ class Server:
 
     async def start(self) -> None:
         """Read the journal. Raises a `Refusal` if it cannot be used."""
-        self._term = None
-        gc.unfreeze()
-        gc.collect()  # the last term's state, before its successor is built
-        recovery = await recover(self._journal)
+        recovery = await self._recover()
         self.keyring.require_keys_of(recovery.state.variables.values())
-        term = self._term = Term(
-            self._journal, recovery, self.settings, self.region, self._guard, self.keyring, self._hold
-        )
-        term.leader.scheduling.configure(self.schedulers, self.job_types)
-        if (first := self.settings.default_scheduler_config) and term.state.index == FIRST_INDEX:
-            term.change("agent", lambda draft: cluster.put_settings(draft, first))
-        gc.freeze()  # what was loaded is long-lived, and no full collection should walk it again
+        self._begin(recovery)
 
     async def run(self) -> None:
         """After `start`, until cancelled."""
@@ -92,6 +116,7 @@ class Server:
     async def restore(self, state: State) -> None:
         """Put this state in the place of the cluster's. Indexes go on rising, so that readers notice."""
         term = self.term
+        require_writable(state.level, self.level)
         if self._restoring:
             raise Conflict("Another snapshot is being restored. Wait for that to end.")
         state.index = max(state.index, term.state.index) + 1
@@ -101,13 +126,29 @@ class Server:
         del state, term
         await asyncio.shield(done)
 
+    async def _recover(self) -> Recovery:
+        self._term = None
+        gc.unfreeze()
+        gc.collect()  # the last term's state, before its successor is built
+        return await recover(self._journal)
+
+    def _begin(self, recovery: Recovery, recent: Recent | None = None) -> None:
+        term = self._term = Term(
+            self._journal, recovery, self.settings, self.region, self._guard, self.keyring, self._hold, recent
+        )
+        term.leader.level = self.level
+        term.leader.scheduling.configure(self.schedulers, self.job_types)
+        if (first := self.settings.default_scheduler_config) and term.state.index == FIRST_INDEX:
+            term.change("agent", lambda draft: cluster.put_settings(draft, first))
+        gc.freeze()  # what was loaded is long-lived, and no full collection should walk it again
+
     async def _start_from_restored(self) -> None:
         assert self._restoring is not None
         (state, done), self._restoring = self._restoring, None
         try:
             await self._journal.write_snapshot(state.index, pack(Snapshot(state)))
             del state
-            await self.start()
+            self._begin(await self._recover())
         except JournalError as error:
             done.set_exception(error)
             raise

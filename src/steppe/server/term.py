@@ -42,12 +42,13 @@ class Term:
         guard: Guard,
         keyring: Keyring,
         hold: Hold,
+        recent: Recent | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._turned_ns = time.time_ns()
         self.state = recovery.state
         self.watches = Watches()
-        self.recent = Recent(self.state.index)
+        self.recent = recent or Recent(self.state.index)
         self.commits = Commits(journal, self.state.index, self._reveal)
         self.leader = Leader(
             self.state, _rules(settings), now_ns=self._turned_ns, rng=Random(), record=self._record, guard=guard

@@ -22,7 +22,7 @@ from steppe.model.job import Job, JobRecord
 from steppe.model.node import Node
 from steppe.model.queue import Queue
 from steppe.model.variable import Variable
-from steppe.state.entry import FORMAT_LEVEL, UnreadableData, require_readable
+from steppe.state.entry import UnreadableData, require_readable
 from steppe.state.state import TABLES, State
 
 OBJECTS_PER_PART = 2000
@@ -67,7 +67,7 @@ class Snapshot:
         tables = (self._nodes, self._jobs, self._allocations, self._evaluations, self._deployments, self._variables)
         parts = sum(-(-len(table) // OBJECTS_PER_PART) for table in tables)
         namespaces, pools, queues = [*state.namespaces.values()], [*state.pools.values()], [*state.queues.values()]
-        self._header = _Header(FORMAT_LEVEL, state.index, parts, state.settings, namespaces, pools, queues)
+        self._header = _Header(state.level, state.index, parts, state.settings, namespaces, pools, queues)
 
     def parts(self) -> Iterator[bytes]:
         numbering = _Numbering()
@@ -129,7 +129,7 @@ def _restore(parts: Iterator[bytes]) -> State:
     require_readable(msgspec.msgpack.decode(first, type=_Level).level)
     header = msgspec.msgpack.decode(first, type=_Header)
     state = State()
-    state.index, state.settings = header.index, header.settings
+    state.index, state.level, state.settings = header.index, header.level, header.settings
     state.namespaces = {each.name: each for each in header.namespaces}
     state.pools = {each.name: each for each in header.pools}
     state.queues = {each.name: each for each in header.queues}

@@ -44,6 +44,7 @@ _encode = msgspec.msgpack.Encoder().encode
 class State:
     def __init__(self) -> None:
         self.index = FIRST_INDEX
+        self.level = 1  # the highest format among the entries that made it
         self.jobs: dict[JobKey, JobRecord] = {}
         self.allocations: dict[str, Allocation] = {}
         self.evaluations: dict[str, Evaluation] = {}

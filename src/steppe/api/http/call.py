@@ -23,7 +23,9 @@ from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Forbidden, Invalid, Unavailable
 from steppe.model.job import JobKey
 from steppe.moment import Moment, read_moment
+from steppe.server.replica import Replica
 from steppe.server.server import Server
+from steppe.server.staleness import may_be_stale
 from steppe.server.term import Term
 from steppe.state.state import State
 
@@ -74,22 +76,30 @@ class Call:
         self.status = 200
         self.index = 0  # of what the answer shows
         self.stream: web.StreamResponse | None = None  # once it has begun, no error can be sent in its place
-        self._term: Term | None = None
+        self._view: Term | Replica | None = None
+
+    @property
+    def view(self) -> Term | Replica:
+        """The same throughout, so that an answer is never confirmed by a leader other than the one that gave it."""
+        if self._view is None:
+            replica = self.server.replica
+            self._view = replica if replica and may_be_stale(self.request) else self.server.term
+        return self._view
 
     @property
     def term(self) -> Term:
-        """The same throughout, so that an answer is never confirmed by a leader other than the one that gave it."""
-        if self._term is None:
-            self._term = self.server.term
-        return self._term
+        """For what only the leader has. A standby forwards a stale read that asks for this."""
+        if isinstance(view := self._view or self.view, Replica):
+            raise Unavailable("Only the leader can answer this.")
+        return view
 
     @property
     def state(self) -> State:
-        return self.past.state if self.past else self.term.state
+        return self.past.state if self.past else (self._view or self.view).state
 
     @property
     def has_seen_state(self) -> bool:
-        return self._term is not None
+        return self._view is not None
 
     # Namespaces and permissions
 
@@ -132,9 +142,9 @@ class Call:
             loop = asyncio.get_running_loop()
             deadline = loop.time() + self._wait_ns() / SECOND
             while index_now() <= seen and (seconds := deadline - loop.time()) > 0:
-                await self.term.watches.wait(topic, seconds)
-                if self.term.ended is not None:
-                    raise Unavailable(self.term.ended)
+                await self.view.watches.wait(topic, seconds)
+                if self.view.ended is not None:
+                    raise Unavailable(self.view.ended)
         self.index = index_now()
 
     async def watch_table(self, table: str) -> None:
@@ -170,18 +180,18 @@ class Call:
 
     async def history_reader(self) -> Reader:
         """It has all that was durable when the call came, unless history has fallen behind, which the index shows."""
-        reader = await self.history.reader(self.caller, self.term.commits.durable)
+        reader = await self.history.reader(self.caller, self.view.commits.durable)
         self.index = reader.coverage.last_index
         return reader
 
     async def go_back(self, moment: Moment, recall: Recall, asked: Mapping[str, str]) -> None:
         """From here on `state` is that of the past, with as much in it as `recall` loads."""
-        latest = self.term.commits.applied
+        latest = self.view.commits.applied
         if not moment.is_time and moment.number > latest:
             raise Invalid(f"Index {moment.number} is yet to come: the latest is {latest}.")
         if moment.is_time and moment.number > time.time_ns() + _CLOCK_SKEW_NS:
             raise Invalid(f"{timestamp(moment.number)} is yet to come. Check the time and its zone.")
-        await self.term.commits.settle()
+        await self.view.commits.settle()
         past = await self.history.past(self.caller, moment, latest)
         namespace = "" if self.namespace == ALL_NAMESPACES else self.namespace
         await recall(past, {**self.query, **asked, "namespace": namespace})
@@ -202,7 +212,7 @@ class Call:
 
     async def begin(self, stream: web.StreamResponse) -> None:
         """Send the headers of a response that the handler goes on to write itself."""
-        await self.term.commits.settle()
+        await self.view.commits.settle()
         stream.headers.update(self.headers)
         await stream.prepare(self.request)
         self.stream = stream

@@ -3,12 +3,17 @@
 import os
 import platform
 from importlib.metadata import version
+from urllib.parse import urlsplit
 
 from steppe.api.http.call import Call
 from steppe.api.http.parameters import Body
 from steppe.api.http.routing import Routes
 from steppe.api.shapes.base import Json
+from steppe.journal.shared import Member
 from steppe.model.errors import Unavailable
+from steppe.server.roster import Fellow
+from steppe.server.term import Term
+from steppe.state.entry import FORMAT_LEVEL
 
 routes = Routes()
 
@@ -18,29 +23,50 @@ class SchedulersRequest(Body, frozen=True):
     enabled_schedulers: list[str] | None = None
 
 
-def _member(call: Call) -> Json:
-    agent, region = call.identity, call.server.region
-    tags = {"role": "nomad", "region": region, "dc": agent.datacenter, "build": version("steppe")}
+def _ourselves(call: Call) -> Fellow:
+    agent = call.identity
+    known = (each for each in call.server.fellows() if _address(each) == agent.address)
+    alone = Member(f"//{agent.address}", agent.name, agent.datacenter, version("steppe"), FORMAT_LEVEL)
+    return next(known, Fellow(alone, "alive", leads=True))
+
+
+def _fellows(call: Call) -> list[Fellow]:
+    if not (fellows := call.server.fellows()):
+        call.server.require_leader()  # one of several knows of none only before it has read the journal
+    return fellows or [_ourselves(call)]
+
+
+def _address(fellow: Fellow) -> str:
+    return urlsplit(fellow.member.url).netloc
+
+
+def _leader_address(call: Call) -> str:
+    return next((_address(each) for each in _fellows(call) if each.leads), "")
+
+
+def _member(call: Call, fellow: Fellow) -> Json:
+    member, region, url = fellow.member, call.server.region, urlsplit(fellow.member.url)
+    tags = {"role": "nomad", "region": region, "dc": member.datacenter, "build": member.version, "id": member.name}
     return {
-        "Name": f"{agent.name}.{region}",
-        "Addr": agent.host,
-        "Port": agent.port,
-        "Status": "alive",
-        "Tags": tags | {"port": str(agent.port), "rpc_addr": agent.host, "id": agent.name},
+        "Name": f"{member.name}.{region}",
+        "Addr": url.hostname,
+        "Port": url.port,
+        "Status": fellow.status,
+        "Tags": tags | {"port": str(url.port), "rpc_addr": url.hostname, "format_level": str(member.level)},
     }
 
 
 @routes.get("/v1/status/leader", "public")
 async def leader(call: Call) -> str:
-    """The leader's address."""
+    """The leader's address. A stale answer is empty if none is known."""
     call.index = call.state.index
-    return call.identity.address
+    return _leader_address(call)
 
 
 @routes.get("/v1/status/peers", "public")
 async def peers(call: Call) -> list[str]:
     """The servers' addresses."""
-    return [call.identity.address]
+    return [_address(each) for each in _fellows(call) if each.status != "left"]
 
 
 @routes.get("/v1/regions", "public")
@@ -54,30 +80,43 @@ async def members(call: Call) -> Json:
     """List the servers."""
     agent = call.identity
     names = {"ServerName": agent.name, "ServerRegion": call.server.region, "ServerDC": agent.datacenter}
-    return names | {"Members": [_member(call)]}
+    return names | {"Members": [_member(call, each) for each in _fellows(call)]}
+
+
+@routes.put("/v1/agent/force-leave", "agent:write")
+async def force_leave(call: Call, node: str) -> Json:
+    """Forget a server that is gone for good, named by its name or its address."""
+    await call.server.forget(node.removesuffix(f".{call.server.region}"))
+    return {}
 
 
 @routes.get("/v1/operator/raft/configuration", "management")
 async def voters(call: Call) -> Json:
     """List the servers as Nomad lists its Raft peers."""
-    agent = call.identity
-    server = {"ID": agent.name, "Node": _member(call)["Name"], "Address": agent.address, "RaftProtocol": ""}
-    return {"Servers": [server | {"Leader": True, "Voter": True}], "Index": call.state.index}
+    servers = [
+        {"ID": each.member.name, "Node": _member(call, each)["Name"], "Address": _address(each)}
+        | {"RaftProtocol": "", "Leader": each.leads, "Voter": True}
+        for each in _fellows(call)
+        if each.status != "left"
+    ]
+    return {"Servers": servers, "Index": call.state.index}
 
 
 @routes.get("/v1/agent/health", "public")
 async def health(call: Call) -> Json:
-    """Whether the agent can do its work. The status is 503 if not."""
+    """Whether the agent can do its work: it leads, or follows a leader. The status is 503 if not."""
     try:
-        sessions = call.server.term.sessions
+        call.server.require_leader()
+        view = call.server.replica or call.server.term
     except Unavailable as trouble:
         call.status = 503
         return {"server": {"ok": False, "message": str(trouble)}}
     answer: Json = {"server": {"ok": True, "message": "ok"}}
     if call.history.feeders:  # never a reason for 503, since scheduling goes on without it
-        answer["history"] = call.history.health(call.server.term.commits.durable)
+        answer["history"] = call.history.health(view.commits.durable)
     if node_id := call.identity.node_id:
-        joined = node_id in sessions
+        node = view.state.nodes.get(node_id)
+        joined = node_id in view.sessions if isinstance(view, Term) else bool(node and node.status == "ready")
         answer["client"] = {"ok": joined, "message": "ok" if joined else "The node has not joined."}
         call.status = 200 if joined else 503
     return answer
@@ -86,10 +125,11 @@ async def health(call: Call) -> Json:
 @routes.get("/v1/agent/self", "agent:read")
 async def describe(call: Call) -> Json:
     """Read the agent's settings and figures."""
-    agent, term = call.identity, call.term
+    agent, commits, ourselves = call.identity, call.view.commits, _ourselves(call)
+    lead = {"leader": str(ourselves.leads).lower(), "leader_addr": _leader_address(call)}
     figures: dict[str, Json] = {
-        "nomad": {"server": "true", "leader": "true", "leader_addr": agent.address, "known_regions": 1},
-        "journal": {"applied_index": term.commits.applied, "durable_index": term.commits.durable},
+        "nomad": {"server": "true", **lead, "known_regions": 1},
+        "journal": {"applied_index": commits.applied, "durable_index": commits.durable, "level": call.state.level},
         "runtime": {"version": platform.python_version(), "cpu_count": os.cpu_count(), "arch": platform.machine()},
     }
     if agent.node_id:
@@ -106,7 +146,7 @@ async def describe(call: Call) -> Json:
             "Client": {"Enabled": bool(agent.node_id)},
             "Version": {"Version": version("steppe"), "VersionPrerelease": "", "VersionMetadata": "", "Revision": ""},
         },
-        "member": _member(call),
+        "member": _member(call, ourselves),
         "stats": {area: {name: str(value) for name, value in each.items()} for area, each in figures.items()},
     }
 

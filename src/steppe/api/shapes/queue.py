@@ -1,10 +1,14 @@
 """A queue: as it is configured, and with what it uses and is due."""
 
+from typing import TYPE_CHECKING
+
 from steppe.api.shapes.base import Json
 from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job
 from steppe.model.queue import Amounts, Queue
-from steppe.scheduler.queues.standing import Standing
+
+if TYPE_CHECKING:  # it needs NumPy, which history's feeder does without
+    from steppe.scheduler.queues.standing import Standing
 
 
 def amounts_shape(amounts: Amounts) -> Json:
@@ -25,7 +29,7 @@ def queue_shape(queue: Queue) -> Json:
     }
 
 
-def standing_shape(standing: Standing) -> Json:
+def standing_shape(standing: "Standing") -> Json:
     return queue_shape(standing.queue) | {
         "Usage": amounts_shape(Amounts(*standing.usage)),
         "Demand": amounts_shape(Amounts(*standing.demand)),

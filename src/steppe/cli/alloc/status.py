@@ -2,7 +2,7 @@
 
 from steppe.cli import formats, output, tables
 from steppe.cli.alloc.target import allocation_argument, find_allocation
-from steppe.cli.command import Invocation, command, json_flag, switch, verbose_flag
+from steppe.cli.command import Invocation, at_flag, command, json_flag, refuse_together, switch, verbose_flag
 from steppe.client.allocation import ENDED
 from steppe.client.api import Json, route
 from steppe.client.deployment import is_unwell
@@ -14,10 +14,12 @@ from steppe.model.errors import NotFound, Refusal
 @allocation_argument
 @switch("--short", help="Show one line for each task.")
 @switch("--stats", help="Show everything that is measured of each task.")
+@at_flag
 @json_flag
 @verbose_flag
 def status(cli: Invocation, allocation: str, short: bool, stats: bool) -> None:
     """Show an allocation and its tasks."""
+    refuse_together(at=cli.at, stats=stats)
     show_allocation(cli, find_allocation(cli, allocation), short=short, stats=stats)
 
 
@@ -91,7 +93,7 @@ def _address(port: Json) -> str:
 
 
 def _measurements(cli: Invocation, allocation: Json) -> Json:
-    if allocation["ClientStatus"] in (*ENDED, "pending"):
+    if cli.at or allocation["ClientStatus"] in (*ENDED, "pending"):
         return {}
     try:
         return cli.api.get_object(

@@ -28,7 +28,7 @@ _WRITING = (
     "fullfsync = ON",
     "secure_delete = FAST",
     "journal_size_limit = 16777216",
-    "cache_size = -8192",
+    "cache_size = -4096",
 )
 
 T = TypeVar("T")

@@ -20,7 +20,7 @@ from steppe.model.job import Job
 from steppe.state.effects import Effects
 from steppe.state.state import FIRST_INDEX, State
 
-EVENTS_PER_WRITE = 5000
+EVENTS_PER_WRITE = 2000
 
 # An object ends when it is first seen to have ended, whatever happens to it afterwards. Only a job can start again.
 _UPDATE = """

@@ -2,20 +2,21 @@
 
 import json
 import os
+import signal
 import subprocess
-import sys
 import urllib.request
 
 import psutil
 
 import steppe
-from tests.cli.shell import Shell
+from tests.cli.shell import COMMAND, Shell
 from tests.client.agent import eventually, free_port
 
 
 class Agent:
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
+    def __init__(self, folder, command=COMMAND):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.port, self.command = folder, free_port(), command
         self.address, self.data = f"http://127.0.0.1:{self.port}", folder / "data" / "server"
         self.cluster, self.cli = steppe.connect(self.address), Shell(self.address, folder)
         self.process = None
@@ -27,22 +28,27 @@ class Agent:
         self.cluster.close()
         self.stop()
 
-    def start(self, *flags, role="--dev", history="", **environment):
-        """`history` is the inside of the configuration's block."""
+    def launch(self, *flags, role="--dev", history="", settings="", **environment):
+        """`history` is the inside of the configuration's block, and `settings` any others."""
         config, log = self.folder / "agent.hcl", self.folder / "agent.log"
-        config.write_text(f"history {{\n{history}\n}}\n")
+        config.write_text(f"history {{\n{history}\n}}\n{settings}\n")
         words = [role, "--port", str(self.port), "--data-dir", self.data.parent, "--config", config, *flags]
         with log.open("a") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "steppe", "agent", *words],
+                [*self.command, "agent", *words],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 env=os.environ | environment,
             )
+        return self
 
+    def start(self, *flags, **options):
+        return self.launch(*flags, **options).ready()
+
+    def ready(self):
         def is_ready():
-            assert self.process.poll() is None, log.read_text()
+            assert self.process.poll() is None, self.log
             try:
                 return self.get("/v1/status/leader")
             except steppe.Unavailable:
@@ -51,8 +57,13 @@ class Agent:
         eventually(is_ready)
         return self
 
+    @property
+    def log(self):
+        return (self.folder / "agent.log").read_text()
+
     def stop(self):
         if self.process:
+            self.process.send_signal(signal.SIGCONT)
             self.process.terminate()
             self.process.wait()
 

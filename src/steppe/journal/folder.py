@@ -1,0 +1,55 @@
+"""A server's folder: one process uses it at a time, and it remembers which kind of store has the journal.
+
+A server that was pointed at the wrong store would begin an empty cluster, and its nodes would then stop every task.
+"""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from steppe.model.errors import Conflict, Invalid
+
+SQLITE_NAME = "journal.db"
+_MARK_NAME = "shared-store"
+
+
+def claim_for_sqlite(folder: Path) -> int:
+    """Returns the descriptor that holds the lock."""
+    if (folder / _MARK_NAME).exists():
+        raise Conflict(
+            f'The server in "{folder}" shares its journal with others, so it needs -store. '
+            f'To begin a cluster on SQLite instead, remove "{folder / _MARK_NAME}".'
+        )
+    return _claim(folder)
+
+
+@contextlib.contextmanager
+def claimed_for_sharing(folder: Path) -> Iterator[None]:
+    if (folder / SQLITE_NAME).exists():
+        raise Conflict(
+            f'"{folder}" holds a cluster on SQLite, which -store would leave behind. Bring that over with '
+            f"`steppe operator snapshot save` and `restore`, and then move {SQLITE_NAME}* out of the folder."
+        )
+    lock = _claim(folder)
+    try:
+        (folder / _MARK_NAME).touch()
+        yield
+    finally:
+        os.close(lock)
+
+
+def _claim(folder: Path) -> int:
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, exist_ok=True)
+        lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise Invalid(f'Cannot use the folder "{folder}": {error.strerror}. Choose another with -data-dir.') from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        raise Conflict(f'Another server is using "{folder}". Stop it, or choose another -data-dir.') from None
+    return lock

@@ -1,0 +1,98 @@
+"""What several servers need of a journal that they share: a lease that fences writes, and a list of themselves.
+
+The store keeps no time. The leader counts beats, and another server takes the lease by swapping out a beat that it has
+watched stand still. So nothing depends on whose clock is right, or on a database that is promoted having the old one's.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from steppe.journal.base import Journal, JournalError
+
+_INSISTENCE = 10  # times the patience with one attempt
+_RETRY_SECONDS = 0.05
+
+
+class Lease(msgspec.Struct, frozen=True):
+    epoch: int = 0
+    holder: str = ""  # a name that lasts as long as its process; empty if nobody leads
+    url: str = ""
+    duration_ns: int = 0
+
+
+class Member(msgspec.Struct, frozen=True):
+    """What a server says of itself. Older and newer versions read it, so fields may only be added."""
+
+    url: str
+    name: str
+    datacenter: str
+    version: str
+    level: int  # the highest format that it reads
+    needed: int = 0  # it has yet to read the entries after this index
+    key_ids: tuple[str, ...] = ()
+    time_ns: int = 0  # when it said this
+    has_left: bool = False
+
+
+class Survey(NamedTuple):
+    lease: Lease
+    beat: int
+    head: int  # the index of the last entry, or of a restored snapshot that is later
+    members: list[Member]
+
+
+class Deposed(JournalError):
+    """The write was refused: the lease is another's, or the journal does not end where the writer left it."""
+
+    def __init__(self) -> None:
+        super().__init__("This server is no longer the leader.")
+
+
+class Denied(JournalError):
+    """The store is there, but trying again is no use until a setting is changed."""
+
+
+class SharedJournal(Journal, Protocol):
+    """Each write to the journal checks `lease` in the same transaction.
+
+    An append also checks that it follows the head, and succeeds if it finds that it already is the head. So one whose
+    outcome is unknown is settled by sending it again.
+    """
+
+    lease: Lease
+    spare_bytes: int  # how much the store can be asked to keep for readers that are behind
+
+    async def prepare(self) -> None:
+        """Set up an empty store, or check that this version can use what is there."""
+
+    async def survey(self) -> Survey: ...
+
+    async def seize(self, seen: Survey, lease: Lease) -> bool:
+        """Put this lease in the place of the one that was seen, unless that has been renewed or replaced since."""
+
+    async def renew(self) -> None: ...
+
+    async def release(self) -> None: ...
+
+    async def announce(self, member: Member) -> None: ...
+
+    async def forget(self, url: str) -> None: ...
+
+    def twin(self) -> "SharedJournal":
+        """The same store and lease with connections of its own, for another thread."""
+
+
+async def insist(attempt: Callable[[], Awaitable[None]], patience_seconds: float) -> None:
+    """Until the journal says whether it has the write, so that a store's own failover costs only a delay."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + _INSISTENCE * patience_seconds
+    while True:
+        try:
+            return await attempt()
+        except JournalError as error:
+            if isinstance(error, Deposed | Denied) or loop.time() > deadline:
+                raise
+        await asyncio.sleep(_RETRY_SECONDS)

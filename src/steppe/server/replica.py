@@ -1,0 +1,67 @@
+"""A standby's copy of the state. It holds only what is durable, and becomes the state of its next term."""
+
+import asyncio
+
+from steppe.journal.base import Journal
+from steppe.journal.replay import Gap, Recovery
+from steppe.model.errors import Unavailable
+from steppe.server.recent import Recent
+from steppe.server.watches import Watches
+
+
+class Astray(Exception):
+    """The journal does not go on from this state: it was compacted, restored, or lost entries in a failover."""
+
+
+class Followed:
+    """What a reader asks of a term's commits."""
+
+    def __init__(self, index: int) -> None:
+        self.applied = self.durable = index
+        self.failure: str | None = None
+
+    async def settle(self) -> None:
+        if self.failure is not None:
+            raise Unavailable(self.failure)
+
+
+class Replica:
+    def __init__(self, journal: Journal, recovery: Recovery, recent: Recent | None = None) -> None:
+        self.recovery, self.state = recovery, recovery.state
+        self.recent = recent or Recent(self.state.index)
+        self.watches = Watches()
+        self.commits = Followed(self.state.index)
+        self._journal = journal
+
+    @property
+    def ended(self) -> str | None:
+        return self.commits.failure
+
+    async def follow(self, head: int) -> None:
+        """Each read begins with the batch that was applied last, to see that the journal still has it."""
+        while True:
+            before = self.state.index
+            batches = await self._journal.read(before - 1)
+            if batches and not self.recovery.agrees_with(batches[0]):
+                raise Astray
+            if len(batches) == 1 and batches[0].last == before < head:  # it was so large that it filled the read
+                batches = await self._journal.read(before)
+            for batch in batches:
+                try:
+                    applied = [effects for _, effects in self.recovery.take(batch)]
+                except Gap:
+                    raise Astray from None
+                if applied:
+                    self.commits.applied = self.commits.durable = self.state.index
+                    self.recent.add(applied)
+                    for effects in applied:
+                        self.watches.follow(effects)
+                    await asyncio.sleep(0)
+            if self.state.index >= head:
+                return
+            if self.state.index == before:
+                raise Astray
+
+    def end(self, why: str) -> None:
+        self.commits.failure = why
+        self.watches.wake_all()

@@ -1,0 +1,160 @@
+"""What one server knows of the lease and of the other servers, from asking the store again and again."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from steppe.journal.base import JournalError
+from steppe.journal.shared import Lease, Member, SharedJournal, Survey
+from steppe.model.base import HOUR, SECOND
+from steppe.model.errors import Conflict, NotFound, did_you_mean
+from steppe.server.tenure import clock
+
+FORGET_AFTER_NS = 24 * HOUR
+_LONGEST_POLL_SECONDS = 0.2
+_ANNOUNCEMENTS_PER_LEASE = 3
+_CLOCK_SKEW_NS = 30 * SECOND
+_BEATS_OF_A_DOUBLE = 3  # fewer may be late arrivals from our own previous run
+_log = logging.getLogger(__name__)
+
+
+class Fellow(NamedTuple):
+    member: Member
+    status: Literal["alive", "failed", "left"]
+    leads: bool
+
+
+class Roster:
+    """Every length of time is taken up to the latest survey, so a store that is away makes nobody look dead."""
+
+    def __init__(self, journal: SharedJournal, claim: Lease, describe: Callable[[], Member | None]) -> None:
+        """`claim` is the lease as this server would hold it. `describe` gives None until it has read the journal."""
+        self.survey = Survey(Lease(), -1, 0, [])
+        self.asked_at = clock()  # when that survey was sent for
+        self.trouble = ""
+        self._journal, self._claim, self._describe = journal, claim, describe
+        self._seconds = claim.duration_ns / SECOND
+        self._news = asyncio.Event()
+        self._beat_at = self._reached_at = clock()
+        self._announced_at = float("-inf")
+        self._heard: dict[str, tuple[int, float]] = {}  # by URL: a member's own time, and ours when that changed
+        self._doubles = 0
+
+    @property
+    def lease_is_free(self) -> bool:
+        """For a server that is not leading: a lease in its own name is one whose term it has already ended."""
+        lease = self.survey.lease
+        if self.survey.beat < 0 or self.trouble:
+            return False
+        return lease.holder in ("", self._claim.holder) or self._silence > lease.duration_ns / SECOND
+
+    @property
+    def leader_url(self) -> str | None:
+        """Of another server that leads, and is not overdue."""
+        lease = self.survey.lease
+        is_prompt = self._silence < lease.duration_ns / SECOND / 2
+        return lease.url if lease.holder and lease.url != self._claim.url and is_prompt else None
+
+    @property
+    def last_contact_seconds(self) -> float:
+        """Since a leader was last seen to be alive."""
+        return clock() - self._beat_at
+
+    @property
+    def store_is_away(self) -> bool:
+        return bool(self.trouble) and clock() - self._reached_at > self._seconds / 2
+
+    @property
+    def others(self) -> list[Member]:
+        """Those that are down too, since they will come back to the same journal."""
+        return [each for each in self.survey.members if each.url != self._claim.url]
+
+    def fellows(self, leader_url: str | None) -> list[Fellow]:
+        ourselves = [Fellow(each, "alive", each.url == leader_url) for each in filter(None, [self._describe()])]
+        others = [Fellow(each, self._status(each), each.url == leader_url) for each in self.others]
+        return sorted([*ourselves, *others], key=lambda each: (each.member.name, each.member.url))
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        while True:
+            try:
+                await self.look()
+                await self._announce_if_due()
+            except JournalError as error:
+                if not self.trouble:
+                    _log.warning("%s", error)
+                self.trouble = str(error)
+            else:
+                if self.trouble:
+                    _log.info("The store is back")
+                self.trouble, self._reached_at = "", clock()
+            self._news.set()
+            self._news.clear()
+            await asyncio.sleep(min(_LONGEST_POLL_SECONDS, self._seconds / 10))
+
+    async def wait(self) -> None:
+        """Until the store has next been asked."""
+        await self._news.wait()
+
+    async def look(self) -> None:
+        asked_at = clock()
+        survey, now = await self._journal.survey(), clock()
+        if (survey.lease, survey.beat) != (self.survey.lease, self.survey.beat):
+            self._beat_at = now
+            self._refuse_double(survey.lease)
+        self._heard = {each.url: self._hearing(each, now) for each in survey.members}
+        self.survey, self.asked_at = survey, asked_at
+
+    async def leave(self) -> None:
+        if not self.trouble and not self._doubles and (member := self._describe()):
+            with contextlib.suppress(JournalError):
+                await self._journal.announce(replace(member, has_left=True))
+
+    async def forget(self, name: str) -> None:
+        """By its name or its address. One that is running could only announce itself again."""
+        names = {each.member.url: (each.member.name, each.member.url.partition("//")[2]) for each in self.fellows(None)}
+        named = [each for each in self.fellows(None) if name in names[each.member.url]]
+        if not named:
+            hint = did_you_mean(name, [each[0] for each in names.values()])
+            raise NotFound(f'There is no server "{name}".{hint} `steppe server members` lists them.')
+        if not (gone := [each.member for each in named if each.status != "alive"]):
+            raise Conflict(f'The server "{name}" is running. Stop it first.')
+        for member in gone:
+            await self._journal.forget(member.url)
+        await self.look()
+
+    @property
+    def _silence(self) -> float:
+        return self.asked_at - self._beat_at
+
+    async def _announce_if_due(self) -> None:
+        if clock() - self._announced_at > self._seconds / _ANNOUNCEMENTS_PER_LEASE and (member := self._describe()):
+            await self._journal.announce(member)
+            self._announced_at = clock()
+            for other in self.others:
+                if self._status(other) != "alive" and member.time_ns - other.time_ns > FORGET_AFTER_NS:
+                    await self._journal.forget(other.url)
+
+    def _hearing(self, member: Member, now: float) -> tuple[int, float]:
+        if (before := self._heard.get(member.url)) is None:  # only at first sight is its own clock believed
+            return member.time_ns, now if time.time_ns() - member.time_ns < _CLOCK_SKEW_NS else float("-inf")
+        return before if before[0] == member.time_ns else (member.time_ns, now)
+
+    def _status(self, member: Member) -> Literal["alive", "failed", "left"]:
+        if member.has_left:
+            return "left"
+        return "alive" if self.asked_at - self._heard[member.url][1] < self._seconds else "failed"
+
+    def _refuse_double(self, lease: Lease) -> None:
+        is_double = lease.url == self._claim.url and lease.holder != self._claim.holder
+        self._doubles = self._doubles + 1 if is_double else 0
+        if self._doubles > _BEATS_OF_A_DOUBLE:
+            raise Conflict(
+                f"The leader also gives its address as {lease.url}. "
+                "Give each server one at which the others reach it, with -bind or -advertise."
+            )
