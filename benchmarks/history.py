@@ -1,77 +1,48 @@
 """What history costs the scheduler, how soon it catches up, what it stores, and how fast a large store answers."""
 
 import argparse
-import asyncio
 import contextlib
 import random
 import statistics
-import sys
-import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from benchmarks.api import Api, BenchError, polls
+from benchmarks.api import polls
 from benchmarks.checks import require
 from benchmarks.past import ALLOCATIONS_PER_JOB, Past, write_past
 from benchmarks.report import show
-from benchmarks.systems import Steppe
+from benchmarks.systems import Steppe, run_benchmark, steppe_server
 from benchmarks.workloads import WORKLOADS, Lap, Run, percentile_ms
 
 READS = 200
 
 
-class Server(Steppe):
-    def __init__(self, port: int, folder: Path, history: str) -> None:
-        super().__init__(Api(port), folder, [sys.executable, "-m", "steppe"])
-        self.history = history
-
-    def server_command(self) -> list[str | Path]:
-        return [*super().server_command(), "--history", self.history]
-
-    async def read(self, path: str) -> Any:
-        return (await self.api.get(path)).decode(object)
-
-    async def catch_up(self, pause: float) -> float:
-        """Seconds until history has every entry. Unlike a read of history, health does not hurry it."""
-        began = time.perf_counter()
-        async for _ in polls("history to catch up", pause):
-            health = (await self.read("/v1/agent/health"))["history"]
-            require(health["ok"], health["message"])
-            if not health["lag"]:
-                break
-        return time.perf_counter() - began
+async def catch_up(system: Steppe, pause: float) -> float:
+    """Seconds until history has every entry. Unlike a read of history, health does not hurry it."""
+    began = time.perf_counter()
+    async for _ in polls("history to catch up", pause):
+        health = (await system.read("/v1/agent/health"))["history"]
+        require(health["ok"], health["message"])
+        if not health["lag"]:
+            break
+    return time.perf_counter() - began
 
 
 class TrailedRun(Run):
-    system: Server
+    system: Steppe
 
     @contextlib.asynccontextmanager
     async def timed(self) -> AsyncIterator[Lap]:
         async with super().timed() as lap:
             yield lap
-        if self.system.history != "off":
-            self.record("catch-up", await self.system.catch_up(0.02), "s")
+        if "off" not in self.system.flags:
+            self.record("catch-up", await catch_up(self.system, 0.02), "s")
         self.record("rss", self.system.server.usage().peak_rss_bytes / 2**20, "MiB")
 
 
-@contextlib.contextmanager
-def server(port: int, history: str) -> Iterator[Server]:
-    with tempfile.TemporaryDirectory(prefix="history-") as folder:
-        system = Server(port, Path(folder), history)
-        try:
-            yield system
-        except BenchError:
-            print(system.log_tail(), end="", file=sys.stderr)
-            raise
-        finally:
-            system.kill()
-            system.api.close()
-
-
 async def run_workload(name: str, history: str, options: argparse.Namespace) -> dict[str, float]:
-    with server(options.port, history) as system:
+    with steppe_server(options.port, "--history", history) as system:
         await system.start()
         run = TrailedRun(system, options.scale)
         await WORKLOADS[name](run)
@@ -95,7 +66,7 @@ async def measure_cost(name: str, options: argparse.Namespace) -> None:
     )
 
 
-async def time_reads(system: Server, past: Past, name: str, path: str, is_right: Callable[[Any], bool]) -> None:
+async def time_reads(system: Steppe, past: Past, name: str, path: str, is_right: Callable[[Any], bool]) -> None:
     seconds = []
     for sample in random.Random(name).choices(past.samples, k=READS):
         began = time.perf_counter()
@@ -106,11 +77,11 @@ async def time_reads(system: Server, past: Past, name: str, path: str, is_right:
 
 
 async def measure_large_store(options: argparse.Namespace) -> None:
-    with server(options.port, options.store) as system:
+    with steppe_server(options.port, "--history", options.store) as system:
         folder = system.folder / "data" / "server"
         past = await write_past(folder, options.events)
         await system.start()
-        seconds = await system.catch_up(0.2)
+        seconds = await catch_up(system, 0.2)
         (use,) = await system.read("/v1/history/usage")
         require(use["Allocations"] == past.allocations, "history lacks allocations")
         print(f"fed {past.events:,} events of {past.allocations:,} allocations at {show(past.events / seconds)}/s")
@@ -139,7 +110,7 @@ async def measure(options: argparse.Namespace) -> None:
         await measure_large_store(options)
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.history", description=__doc__)
     add = parser.add_argument
     add("--repeat", type=int, default=3, metavar="N", help="runs of each workload, with and without; 0 for none")
@@ -147,13 +118,8 @@ def main() -> int:
     add("--events", type=int, default=5_000_000, metavar="N", help="the size of the large store; 0 for none")
     add("--store", default="", metavar="URL", help="an empty PostgreSQL database for it, instead of SQLite")
     add("--port", type=int, default=15000, metavar="N", help="use loopback ports N to N+2")
-    try:
-        asyncio.run(measure(parser.parse_args()))
-    except (BenchError, OSError) as error:
-        print(f"FAILED: {error}")
-        return 1
-    return 0
+    run_benchmark(measure(parser.parse_args()))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

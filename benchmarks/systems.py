@@ -1,10 +1,14 @@
 """How to start each system and give it nodes. Nothing else differs between the two."""
 
+import asyncio
 import contextlib
 import socket
+import sys
+import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -101,12 +105,18 @@ class Nomad(System):
 
 
 class Steppe(System):
-    def __init__(self, api: Api, folder: Path, command: list[str]) -> None:
+    def __init__(self, api: Api, folder: Path, command: list[str], flags: Sequence[str] = ()) -> None:
         super().__init__(api, folder)
-        self.command = command
+        self.command, self.flags = command, flags
+
+    async def read(self, path: str) -> Any:
+        return (await self.api.get(path)).decode(object)
+
+    async def write(self, path: str, body: Any = None) -> Any:
+        return (await self.api.send(self.api.encode("PUT", path, body))).decode(object)
 
     def server_command(self) -> list[str | Path]:
-        options = ["--server", "--port", str(self.api.port)]
+        options = ["--server", "--port", str(self.api.port), *self.flags]
         return [*self.command, "agent", *options, "--data-dir", self.folder / "data"]
 
     async def add_nodes(self, nodes: Sequence[NodeSpec]) -> None:
@@ -121,3 +131,28 @@ class Steppe(System):
 
     async def confirm_stopped(self, allocations: Sequence[Allocation]) -> None:
         """Steppe's server or its simulated nodes release the room without the driver's help."""
+
+
+@contextlib.contextmanager
+def steppe_server(port: int, *flags: str) -> Iterator[Steppe]:
+    """This environment's, not yet started. It leaves no process or file behind."""
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        system = Steppe(Api(port), Path(folder), [sys.executable, "-m", "steppe"], flags)
+        try:
+            yield system
+        except BenchError:
+            print(system.log_tail(), end="", file=sys.stderr)
+            raise
+        finally:
+            system.kill()
+            system.api.close()
+
+
+def run_benchmark(work: Awaitable[None]) -> None:
+    async def run() -> None:
+        await work
+
+    try:
+        asyncio.run(run())
+    except (BenchError, OSError) as error:
+        sys.exit(f"FAILED: {error}")

@@ -6,6 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from steppe.link.calls import Done, ReadHostStats
+from steppe.model.allocation import TIMED_OUT
+from steppe.model.base import MILLISECOND
 from steppe.model.errors import Conflict, Forbidden, Invalid
 from steppe.model.group import Size
 from steppe.sim.inventory import read_inventory
@@ -47,8 +49,14 @@ def test_a_node_is_described_as_written(tmp_path):
         "big",
         {"rack": "r"},
     )
-    assert found.attributes == {"x": "1", "driver.raw_exec": "1", "steppe.simulated": "true"}
-    assert found.drivers["raw_exec"].healthy and len(set(found.devices[0].ids)) == 2
+    assert found.attributes.items() >= {"x": "1", "driver.raw_exec": "1", "steppe.simulated": "true"}.items()
+    assert all(found.drivers[name].healthy for name in ("docker", "exec", "raw_exec"))
+    assert len(set(found.devices[0].ids)) == 2
+
+
+def test_cores_follow_from_the_cpu_unless_given(tmp_path):
+    nodes = [node("a"), node("b", CPU=500), node("c", Cores=2)]
+    assert [each.cores for each in read_inventory(written(tmp_path, nodes))] == [4, 1, 2]
 
 
 MISTAKES = {
@@ -111,6 +119,17 @@ async def test_a_busy_node_runs_services_and_completes_batch_work(tmp_path):
         assert server.reports[quick.id].client_status == "complete"
         server.order_stop(service)
         await server.until(service, "complete")
+
+
+@in_loop
+async def test_batch_work_fails_at_its_run_limit_or_with_the_exit_code_that_it_names(tmp_path):
+    late = batch(job={"meta": {"simulate_duration": "1h"}}, group={"max_run_duration_ns": 20 * MILLISECOND})
+    broken, wrong = (batch(job={"meta": {"simulate_duration": "1ms", "simulate_exit_code": code}}) for code in "3x")
+    async with simulating(tmp_path, [node()], idle=False) as server:
+        server.order(late, broken, wrong)
+        assert (await server.until(late, "failed")).description == TIMED_OUT
+        assert (await server.until(broken, "failed")).tasks[0].events[-1].exit_code == 3
+        assert "simulate_exit_code" in (await server.until(wrong, "failed")).description
 
 
 @in_loop

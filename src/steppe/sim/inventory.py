@@ -1,14 +1,21 @@
 """The file that describes simulated nodes: a JSON list with one object for each."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from steppe.model.errors import Invalid, did_you_mean
 from steppe.model.group import Size
 from steppe.model.node import DeviceGroup, Driver, Fingerprint
+
+SIMULATED_ATTRIBUTE = "steppe.simulated"
+SIMULATED_DRIVER = "simulated"  # no real node has it
+_DRIVERS = ("docker", "exec", "raw_exec", SIMULATED_DRIVER)
+_CORE_MHZ = 1000
 
 _Name = Annotated[str, msgspec.Meta(min_length=1)]
 _Amount = Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
@@ -27,6 +34,7 @@ class _Node(msgspec.Struct, rename="pascal"):
     cpu: _Amount = msgspec.field(name="CPU")
     memory_mb: _Amount = msgspec.field(name="MemoryMB")
     disk_mb: _Amount = msgspec.field(name="DiskMB", default=100_000)
+    cores: _Amount | None = None
     datacenter: _Name = "dc1"
     node_class: str = ""
     node_pool: _Name = "default"
@@ -57,7 +65,7 @@ def read_inventory(file: Path) -> list[Fingerprint]:
         raise Invalid(
             f'{file} has {uses} nodes named "{name}". A node\'s id comes from its name, so each needs its own.'
         )
-    return [_fingerprint(node) for node in nodes]
+    return [simulated(_fingerprint(node), _DRIVERS) for node in nodes]
 
 
 def _check_fields(entry: object, shape: type[msgspec.Struct], where: str) -> None:
@@ -68,6 +76,12 @@ def _check_fields(entry: object, shape: type[msgspec.Struct], where: str) -> Non
             raise msgspec.ValidationError(f'Unknown field "{key}" at `{where}`.{hint}')
 
 
+def simulated(machine: Fingerprint, drivers: Sequence[str]) -> Fingerprint:
+    """The machine with these drivers, marked as what it is."""
+    attributes = {f"driver.{name}": "1" for name in drivers} | machine.attributes | {SIMULATED_ATTRIBUTE: "true"}
+    return replace(machine, attributes=attributes, drivers=dict.fromkeys(drivers, Driver(description="Healthy")))
+
+
 def _fingerprint(node: _Node) -> Fingerprint:
     return Fingerprint(
         name=node.name,
@@ -75,9 +89,9 @@ def _fingerprint(node: _Node) -> Fingerprint:
         datacenter=node.datacenter,
         node_class=node.node_class,
         pool=node.node_pool,
-        attributes={"driver.raw_exec": "1"} | node.attributes | {"steppe.simulated": "true"},
+        cores=node.cores or max(1, node.cpu // _CORE_MHZ),
+        attributes=node.attributes,
         meta=node.meta,
-        drivers={"raw_exec": Driver(description="Healthy")},
         devices=tuple(
             DeviceGroup(
                 group.vendor,

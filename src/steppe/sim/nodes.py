@@ -5,23 +5,37 @@ import contextlib
 import gc
 import hashlib
 import logging
+import math
+import re
 import resource
 import time
 import uuid
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from steppe.hcl.duration import parse_duration
 from steppe.link.calls import Call, Item
 from steppe.link.dialer import FIRST_RETRY_SECONDS, Dialer, Housekeeping, LinkedNode, OrdersT, open_session
 from steppe.link.messages import LINK_VERSION, Hello, Message, Orders, decode_from_server
 from steppe.link.streams import Stream
-from steppe.model.allocation import Allocation, AllocationReport, Health, TaskEvent, TaskState, Usage
+from steppe.model.allocation import (
+    TIMED_OUT,
+    Allocation,
+    AllocationReport,
+    ClientStatus,
+    Health,
+    TaskEvent,
+    TaskState,
+    Usage,
+)
 from steppe.model.base import SECOND
 from steppe.model.errors import Conflict, Invalid
+from steppe.model.group import Size
 from steppe.model.node import Fingerprint
 from steppe.sim.inventory import read_inventory
 
@@ -35,7 +49,10 @@ _log = logging.getLogger(__name__)
 
 async def simulate_nodes(file: Path, servers: Sequence[str], *, idle: bool) -> None:
     """Join the nodes that `file` describes, until cancelled."""
-    fingerprints = read_inventory(file)
+    await run_nodes(read_inventory(file), servers, idle=idle)
+
+
+async def run_nodes(fingerprints: Sequence[Fingerprint], servers: Sequence[str], *, idle: bool) -> None:
     _allow_open_files(len(fingerprints) + _SPARE_FILES)
     kind = _IdleNode if idle else _BusyNode
     fleet = _Fleet(servers, len(fingerprints))
@@ -145,13 +162,58 @@ class _IdleNode(_SimulatedNode):
                     self.dialer.report(AllocationReport(wish.id, "complete"))
 
 
+class _Ending(NamedTuple):
+    status: ClientStatus
+    description: str
+    event_type: str
+    message: str
+    exit_code: int | None = None
+
+
+_STOPPED = _Ending("complete", "All tasks have completed", "Killed", "Task successfully killed")
+_TIMED_OUT = _Ending("failed", TIMED_OUT, "Killed", TIMED_OUT)
+
+
+def _fate(allocation: Allocation) -> tuple[int, _Ending] | None:
+    """After how long it ends by itself, and how."""
+    limit_ns, meta = allocation.group.max_run_duration_ns, allocation.job.meta
+    if not allocation.job.runs_to_completion:
+        return (limit_ns, _TIMED_OUT) if limit_ns else None
+    duration, code = meta.get("simulate_duration", "1s"), meta.get("simulate_exit_code", "0")
+    try:
+        duration_ns = parse_duration(duration)
+    except Invalid:
+        raise Invalid(f'The meta value simulate_duration is "{duration}". Write a duration such as "1m30s".') from None
+    if not re.fullmatch("[0-9]{1,3}", code):
+        raise Invalid(f'The meta value simulate_exit_code is "{code}". Write a number such as "1".')
+    if 0 < limit_ns < duration_ns:
+        return limit_ns, _TIMED_OUT
+    exited = _STOPPED._replace(event_type="Terminated", message=f"Exit Code: {code}", exit_code=int(code))
+    return duration_ns, exited._replace(status="failed", description="Failed tasks") if exited.exit_code else exited
+
+
+def _plausible_usage(id: str, size: Size, core_mhz: int, seconds: float) -> Usage:
+    """Each allocation has a level and a rhythm of its own."""
+    level = zlib.crc32(id.encode()) / 2**32
+    turn = seconds / (20 + 40 * level) + 100 * level
+    cpu = 0.25 + 0.45 * level + 0.15 * math.sin(turn) + 0.07 * math.sin(3.7 * turn)
+    memory = 0.45 + 0.35 * (7 * level % 1) + 0.05 * math.sin(turn / 3)
+    return Usage(int(cpu * (size.cpu + size.cores * core_mhz)), int(memory * (size.memory_mb << 20)))
+
+
 class _BusyNode(_SimulatedNode):
-    """Reports each allocation running and healthy at once, and a batch one complete after its `simulate_duration`."""
+    """Reports each allocation running and healthy at once, and a batch one ended after its `simulate_duration`."""
 
     def __init__(self, fleet: _Fleet, fingerprint: Fingerprint) -> None:
         self.dialer: Dialer[Orders] = fleet.dialer(fingerprint, self, decode_from_server.decode)
         self._reports: dict[str, AllocationReport] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._sizes: dict[str, Size] = {}  # of those that run
+        self._core_mhz = fingerprint.core_mhz
+
+    def usage(self) -> dict[str, Usage]:
+        seconds = time.time()
+        return {id: _plausible_usage(id, size, self._core_mhz, seconds) for id, size in self._sizes.items()}
 
     def obey(self, orders: Orders) -> None:
         mentioned = set()
@@ -161,61 +223,55 @@ class _BusyNode(_SimulatedNode):
                 self._take(allocation, repeat=orders.complete)
         for id in (*orders.ended, *orders.forgotten, *(self._reports.keys() - mentioned if orders.complete else ())):
             self._reports.pop(id, None)
-            self._cancel_timer(id)
+            self._release(id)
 
     def _take(self, allocation: Allocation, *, repeat: bool) -> None:
         known = self._reports.get(allocation.id)
         if known and known.client_status != "running":
             self.dialer.report(known)
         elif allocation.desired_status != "run":
-            self._end(allocation.id, "Killed")
+            self._end(allocation.id, _STOPPED)
         elif known is None:
             self._start(allocation)
         elif repeat or allocation.client_status == "unknown" or known.deployment_id != allocation.deployment_id:
             self._report(_running(allocation, known.tasks))
 
     def _start(self, allocation: Allocation) -> None:
-        if allocation.job.runs_to_completion:
-            text = allocation.job.meta.get("simulate_duration", "1s")
-            try:
-                seconds = parse_duration(text) / SECOND
-            except Invalid:
-                problem = f'The meta value simulate_duration is "{text}". Write a duration such as "1m30s".'
-                self._report(AllocationReport(allocation.id, "failed", problem))
-                return
-            self._timers[allocation.id] = asyncio.get_running_loop().call_later(
-                seconds, self._end, allocation.id, "Terminated"
-            )
+        try:
+            fate = _fate(allocation)
+        except Invalid as problem:
+            self._report(AllocationReport(allocation.id, "failed", str(problem)))
+            return
+        if fate:
+            after_ns, ending = fate
+            loop = asyncio.get_running_loop()
+            self._timers[allocation.id] = loop.call_later(after_ns / SECOND, self._end, allocation.id, ending)
         now_ns = time.time_ns()
         events = (TaskEvent("Started", now_ns, "Task started by client"),)
         tasks = tuple(
             TaskState(task.name, "running", start_time_ns=now_ns, events=events) for task in allocation.group.tasks
         )
+        self._sizes[allocation.id] = allocation.group.size
+        self.dialer.heartbeat_now()  # as a real node does, so that its use shows at once
         self._report(_running(allocation, tasks))
 
-    def _end(self, id: str, event_type: str) -> None:
-        self._cancel_timer(id)
-        now_ns = time.time_ns()
-        if event_type == "Killed":
-            event = TaskEvent(event_type, now_ns, "Task successfully killed")
-        else:
-            event = TaskEvent(event_type, now_ns, "Exit Code: 0", exit_code=0)
+    def _end(self, id: str, ending: _Ending) -> None:
+        self._release(id)
+        now_ns, failed = time.time_ns(), ending.status == "failed"
+        event = TaskEvent(ending.event_type, now_ns, ending.message, ending.exit_code, fails_task=failed)
         report = self._reports.get(id) or AllocationReport(id, "pending")
         tasks = tuple(
-            msgspec.structs.replace(task, state="dead", finish_time_ns=now_ns, events=(*task.events, event))
+            replace(task, state="dead", failed=failed, finish_time_ns=now_ns, events=(*task.events, event))
             for task in report.tasks
         )
-        self._report(
-            msgspec.structs.replace(
-                report, client_status="complete", description="All tasks have completed", tasks=tasks
-            )
-        )
+        self._report(replace(report, client_status=ending.status, description=ending.description, tasks=tasks))
 
     def _report(self, report: AllocationReport) -> None:
         self._reports[report.id] = report
         self.dialer.report(report)
 
-    def _cancel_timer(self, id: str) -> None:
+    def _release(self, id: str) -> None:
+        self._sizes.pop(id, None)
         with contextlib.suppress(KeyError):
             self._timers.pop(id).cancel()
 

@@ -39,7 +39,7 @@ class World:
         self.on_run: list[Callable[[Machine, Run], None]] = []
         self.reports: list[tuple[str, AllocationReport]] = []  # on their way to the leader
         self.journal: list[bytes] = []  # the durable entries since the snapshot
-        self._snapshot: list[bytes] = []
+        self.snapshot: list[bytes] = []
         self._unflushed: list[tuple[bytes, Effects]] = []
         self._lead(State())
 
@@ -128,10 +128,10 @@ class World:
 
     def compact(self) -> None:
         self.flush()
-        self._snapshot, self.journal = list(Snapshot(self.state).parts()), []
+        self.snapshot, self.journal = list(Snapshot(self.state).parts()), []
 
     def stored_state(self) -> State:
-        state = restore(self._snapshot) if self._snapshot else State()
+        state = restore(self.snapshot) if self.snapshot else State()
         for entry in decode_entries(join_entries(self.journal)) if self.journal else ():
             apply(state, entry)
         return state

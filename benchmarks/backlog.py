@@ -1,0 +1,76 @@
+"""A deep backlog on a full cluster: what it costs at rest, how soon freed room is used, and how fast it is purged."""
+
+import argparse
+import asyncio
+import time
+from typing import Any
+
+from benchmarks.api import Allocation
+from benchmarks.checks import require
+from benchmarks.history import catch_up
+from benchmarks.report import show
+from benchmarks.specs import JobSpec, uniform_nodes
+from benchmarks.systems import Steppe, run_benchmark, steppe_server
+from benchmarks.workloads import Run, percentile_ms
+
+NODES, QUEUES, REFILLS, IDLE_SECONDS = 1000, 100, 200, 30
+_JOBS_AT_ONCE = 10_000
+
+
+def whole_node_job(number: int) -> dict[str, Any]:
+    body = JobSpec(f"job-{number}", cpu=32_000 - number % 7, memory_mb=60_000).to_api()
+    body["Job"]["Queue"] = f"queue-{number % QUEUES}"
+    return body
+
+
+async def fill(system: Steppe, waiting: int) -> None:
+    api, run = system.api, Run(system, 1)
+    await system.write("/v1/queues", {"Queues": [{"Name": f"queue-{n}", "Weight": 1 + n % 3} for n in range(QUEUES)]})
+    await system.add_nodes(uniform_nodes(NODES))
+    for first in range(0, NODES + waiting, _JOBS_AT_ONCE):
+        numbers = range(first, min(first + _JOBS_AT_ONCE, NODES + waiting))
+        receipts = await api.submit([api.encode("POST", "/v1/jobs", whole_node_job(each)) for each in numbers])
+        await api.await_evaluation(receipts[-1])
+    await catch_up(system, 0.5)
+    await run.settle()
+    require((await system.read("/v1/operator/broker"))["Blocked"] == waiting, "not every job waits")
+
+
+async def refill(system: Steppe, stopped: Allocation) -> float:
+    """From asking for the stop until the next allocation on that node is durable, the node's confirmation included."""
+    began = time.perf_counter()
+    await system.api.send(system.api.encode("DELETE", f"/v1/job/{stopped.job_id}"))
+    async for held in system.api.watch(f"/v1/node/{stopped.node_id}/allocations", list[Allocation]):
+        if any(each.desired_status == "run" and each.id != stopped.id for each in held):
+            break
+    return time.perf_counter() - began
+
+
+async def measure(options: argparse.Namespace) -> None:
+    with steppe_server(options.port) as system:
+        await system.start()
+        await fill(system, options.jobs)
+        before = system.server.usage()
+        await asyncio.sleep(IDLE_SECONDS)
+        idle = (system.server.usage().cpu_seconds - before.cpu_seconds) / IDLE_SECONDS
+        print(f"{options.jobs:,} jobs wait in {QUEUES} queues on {NODES:,} full nodes")
+        print(f"at rest: {idle:.1%} of a core, {show(before.peak_rss_bytes / 2**20)} MiB at the peak", flush=True)
+
+        seconds = [await refill(system, each) for each in (await system.api.allocations())[:REFILLS]]
+        print(f"refill: p50 {show(percentile_ms(seconds, 50))} ms, p99 {show(percentile_ms(seconds, 99))} ms")
+
+        began = time.perf_counter()
+        purged = (await system.write("/v1/operator/broker/purge"))["Count"]
+        print(f"purge of {purged:,} evaluations: {show(time.perf_counter() - began)} s")
+        require(purged == options.jobs - REFILLS, "the purge missed some")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.backlog", description=__doc__)
+    parser.add_argument("--jobs", type=int, default=100_000 + REFILLS, metavar="N", help="how many wait")
+    parser.add_argument("--port", type=int, default=15000, metavar="N", help="use loopback ports N to N+2")
+    run_benchmark(measure(parser.parse_args()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""A few seeds. `make simulate` runs hundreds."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from steppe.control import scheduling
+from steppe.sim.faults.trial import SeedFailed, run_seed
+
+DIGEST = """
+import hashlib
+from steppe.sim.faults.trial import run_seed
+world = run_seed(7)
+print(world.state.index, hashlib.sha256(b"".join(world.snapshot + world.journal)).hexdigest())
+"""
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_promise_holds(seed):
+    assert run_seed(seed).state.allocations
+
+
+def test_a_seed_gives_the_same_journal_in_any_process():
+    digests = {
+        subprocess.check_output([sys.executable, "-c", DIGEST], env=os.environ | {"PYTHONHASHSEED": salt})
+        for salt in ("1", "2")
+    }
+    assert len(digests) == 1
+
+
+def test_a_failure_says_how_to_repeat_it(monkeypatch):
+    def forgetful(state, key, job, *arguments, **options):
+        outcome = reconcile(state, key, job, *arguments, **options)
+        outcome.stops.clear()
+        return outcome
+
+    reconcile = scheduling.reconcile
+    monkeypatch.setattr(scheduling, "reconcile", forgetful)
+    with pytest.raises(SeedFailed, match=r"Seed 3 failed .*`steppe simulate faults -first 3 -seeds 1 -steps 120`"):
+        run_seed(3)
