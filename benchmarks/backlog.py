@@ -36,28 +36,31 @@ async def fill(system: Steppe, waiting: int) -> None:
     require((await system.read("/v1/operator/broker"))["Blocked"] == waiting, "not every job waits")
 
 
-async def refill(system: Steppe, stopped: Allocation) -> float:
-    """From asking for the stop until the next allocation on that node is durable, the node's confirmation included."""
-    began = time.perf_counter()
+async def refill(system: Steppe, stopped: Allocation) -> tuple[float, float]:
+    """Until a reader sees the next allocation on that node: from when the node freed the room, and from the request."""
+    began_ns = time.time_ns()
     await system.api.send(system.api.encode("DELETE", f"/v1/job/{stopped.job_id}"))
-    async for held in system.api.watch(f"/v1/node/{stopped.node_id}/allocations", list[Allocation]):
-        if any(each.desired_status == "run" and each.id != stopped.id for each in held):
+    async for held in system.api.watch(f"/v1/node/{stopped.node_id}/allocations", list[dict]):
+        if any(each["DesiredStatus"] == "run" for each in held):
             break
-    return time.perf_counter() - began
+    seen_ns, freed_ns = time.time_ns(), next(each["ModifyTime"] for each in held if each["ID"] == stopped.id)
+    return (seen_ns - freed_ns) / 1e9, (seen_ns - began_ns) / 1e9
 
 
 async def measure(options: argparse.Namespace) -> None:
     with steppe_server(options.port) as system:
         await system.start()
         await fill(system, options.jobs)
+        await asyncio.sleep(IDLE_SECONDS)  # nodes that joined early have yet to slow their heartbeats
         before = system.server.usage()
         await asyncio.sleep(IDLE_SECONDS)
         idle = (system.server.usage().cpu_seconds - before.cpu_seconds) / IDLE_SECONDS
         print(f"{options.jobs:,} jobs wait in {QUEUES} queues on {NODES:,} full nodes")
         print(f"at rest: {idle:.1%} of a core, {show(before.peak_rss_bytes / 2**20)} MiB at the peak", flush=True)
 
-        seconds = [await refill(system, each) for each in (await system.api.allocations())[:REFILLS]]
-        print(f"refill: p50 {show(percentile_ms(seconds, 50))} ms, p99 {show(percentile_ms(seconds, 99))} ms")
+        laps = [await refill(system, each) for each in (await system.api.allocations())[:REFILLS]]
+        for name, seconds in zip(("refill", "stop and refill"), zip(*laps, strict=True), strict=True):
+            print(f"{name}: p50 {show(percentile_ms(seconds, 50))} ms, p99 {show(percentile_ms(seconds, 99))} ms")
 
         began = time.perf_counter()
         purged = (await system.write("/v1/operator/broker/purge"))["Count"]

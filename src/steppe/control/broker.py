@@ -72,6 +72,8 @@ class Broker:
         """It has ended or was deleted. For one in flight, this is the acknowledgement."""
         if self.open.pop(evaluation.id, None) is None:
             return
+        if evaluation.status == "blocked":  # so it never was in line
+            return
         key = evaluation.job_key
         self._delayed.discard(evaluation.id)
         self._deliveries.pop(evaluation.id, None)

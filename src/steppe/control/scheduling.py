@@ -90,6 +90,11 @@ class Scheduling:
             self._line_up(key, demand)
 
     def follow(self, effects: Effects) -> None:
+        if len(effects.evaluations) > max(EVALUATIONS_PER_ROUND, len(self.broker.open) // 2) and not any(
+            after for _, after in effects.evaluations
+        ):
+            self._follow_purge(effects)
+            return
         self.placer.follow(effects)
         for before, after in effects.evaluations:
             if after:
@@ -196,9 +201,11 @@ class Scheduling:
         self._writer.commit(draft, "scheduler")
         self.counters["allocations_placed"] += tried.placed
         if tried.left:
-            rest = Outcome(wants=tried.left, replaces=outcome.replaces, deployment_id=outcome.deployment_id)
-            as_of = state.job_scope(key).modify_index
-            self._demands[key] = _Demand(blocked_id or evaluation.id, demand.resubmitted, rest, state.job(key), as_of)
+            rest = self._demands[key] = _Demand(blocked_id or evaluation.id, demand.resubmitted)
+            scope = state.job_scope(key)
+            if scope.allocations or evaluation.job_type != "batch":  # or else it is cheaper to redo than to keep
+                rest.outcome = Outcome(wants=tried.left, replaces=outcome.replaces, deployment_id=outcome.deployment_id)
+                rest.job, rest.as_of = state.job(key), scope.modify_index
         self.placer.settle(key, turn_of(state.evaluations[blocked_id] if blocked_id else evaluation), tried)
         return tried.placed
 
@@ -257,6 +264,15 @@ class Scheduling:
             settling.give_up(draft, evaluation, f"{cause}; given up after {DELIVERY_LIMIT} tries")
         self.counters["evaluation_errors"] += 1
         self._writer.commit(draft, "scheduler")
+        self.rebuild()
+
+    def _follow_purge(self, effects: Effects) -> None:
+        """Lining up the few that are left is quicker than withdrawing each of the others."""
+        for deleted, _ in effects.evaluations:
+            assert deleted is not None
+            self.broker.remove(deleted)
+        left = ((each.job_key, self._demands.get(each.job_key)) for each in self.broker.open.values())
+        self._demands = {key: demand for key, demand in left if demand and demand.eval_id in self.broker.open}
         self.rebuild()
 
     def _withdraw(self, deleted: Evaluation) -> None:

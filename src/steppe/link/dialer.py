@@ -44,6 +44,7 @@ DIRECT_HEADER = "X-Steppe-Direct"  # asks a standby not to forward
 NOT_LEADER_STATUS = 421  # its answer, if it knows a leader
 PATIENCE_SECONDS = 10.0  # for an answer to a hello or a heartbeat
 FIRST_RETRY_SECONDS = 0.05
+_BEAT_GRID_SECONDS = 0.2  # beats fall on multiples of this, since waking costs a server more than hearing one
 _LONGEST_RETRY_SECONDS = 3.0
 _CLOSE_SECONDS = 0.5
 
@@ -286,6 +287,8 @@ class Dialer(Generic[OrdersT]):
     def _schedule_heartbeat(self, seconds: float) -> None:
         if self._heartbeat_timer:
             self._heartbeat_timer.cancel()
+        if seconds > 10 * _BEAT_GRID_SECONDS:
+            seconds += _BEAT_GRID_SECONDS / 2 - (time.time() + seconds + _BEAT_GRID_SECONDS / 2) % _BEAT_GRID_SECONDS
         self._heartbeat_timer = asyncio.get_running_loop().call_later(seconds, self._beat)
 
     def _beat(self) -> None:

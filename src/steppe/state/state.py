@@ -1,13 +1,15 @@
 """The tables, and the only writes to them. Each write keeps the indexes right and records its effect.
 
-Only `apply` and the snapshot reader may call the `put_` and `remove_` methods.
+Only `apply` and the snapshot reader may call the methods that write.
 """
 
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
+from itertools import filterfalse
 from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec.structs import replace
 
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import ALL_POOLS, DEFAULT_NAMESPACE, DEFAULT_POOL, Namespace, NodePool, SchedulerSettings
@@ -154,6 +156,15 @@ class State:
         self.effects.jobs.append((before, record))
         self.effects.tables.add("jobs")
 
+    def withdraw_job(self, key: JobKey) -> None:
+        """After removing one of its evaluations. No index depends on this, so a purge need not pay for `put_job`."""
+        before, effects = self.jobs.get(key), self.effects
+        if before and not before.withdrawn:
+            after = replace(before, withdrawn=True, modify_index=self.index, modify_time_ns=effects.time_ns)
+            self.jobs[key] = after
+            effects.jobs.append((before, after))
+            effects.tables.add("jobs")
+
     def remove_job(self, key: JobKey) -> None:
         before = self.jobs.pop(key)
         self.jobs_by_status[before.status] -= 1
@@ -288,7 +299,7 @@ class State:
         self.effects.evaluations.append((before, evaluation))
         self.effects.tables.add("evaluations")
 
-    def remove_evaluation(self, eval_id: str) -> None:
+    def remove_evaluation(self, eval_id: str) -> Evaluation:
         before = self.evaluations.pop(eval_id)
         scope = self._touch_job(before.job_key)
         del scope.evaluations[eval_id]
@@ -297,6 +308,7 @@ class State:
             scope.blocked_id = ""
         self.effects.evaluations.append((before, None))
         self.effects.tables.add("evaluations")
+        return before
 
     # Deployments
 
@@ -372,8 +384,8 @@ class State:
             effects.tables.add("shares")
         for table in effects.tables:
             self.table_indexes[table] = self.index
-        for key in effects.job_scopes:
-            if key not in self.jobs and self.job_scopes[key].empty:
+        for key in filterfalse(self.jobs.__contains__, effects.job_scopes):
+            if self.job_scopes[key].empty:
                 del self.job_scopes[key]
         for node_id in effects.node_scopes:
             if node_id not in self.nodes and not self.node_scopes[node_id].allocations:

@@ -2,14 +2,14 @@
 
 from steppe.model.job import Ending, JobRecord, JobStatus
 from steppe.model.summary import GroupSummary, JobSummary
+from steppe.state.scopes import JobScope
 from steppe.state.state import State
 
 
-def job_status(state: State, record: JobRecord) -> JobStatus:
-    job = record.job
+def job_status(record: JobRecord, scope: JobScope) -> JobStatus:
+    job = record.versions[0].job
     if job.is_template or (job.type == "system" and not job.stop and not record.unmet):
         return "dead" if job.stop else "running"
-    scope = state.job_scope(job.key)
     if scope.live_allocations:
         return "running"
     if scope.open_evaluations or (record.withdrawn and not job.stop and not record.unmet):

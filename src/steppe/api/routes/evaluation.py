@@ -97,9 +97,11 @@ def _related(state: State, evaluation: Evaluation) -> list[Evaluation]:
 
 async def delete_matching(call: Call, candidates: list[Evaluation], filter: str, *, only_open: bool) -> int:
     """Those that end or go while a long filter runs are left out."""
-    matching = await select(candidates, Listing(filter=filter).test(kinds.EVALUATIONS))
-    current = (call.state.evaluations.get(each.id) for each in matching)
-    doomed = [each for each in current if each and (each.open or not only_open)]
+    index = call.state.index
+    doomed = await select(candidates, Listing(filter=filter).test(kinds.EVALUATIONS))
+    if call.state.index != index:
+        current = (call.state.evaluations.get(each.id) for each in doomed)
+        doomed = [each for each in current if each and (each.open or not only_open)]
     return call.change(lambda draft: evaluations.delete(draft, doomed))
 
 
@@ -109,7 +111,7 @@ async def delete_many(call: Call, body: DeleteRequest) -> Json:
     if bool(body.EvalIDs) == bool(body.Filter.strip()):
         raise Invalid("Give either EvalIDs or a Filter.")
     evaluations.require_paused(call.state)
-    named = [evaluations.find(call.state, each) for each in body.EvalIDs]
+    named = [evaluations.find(call.state, each) for each in dict.fromkeys(body.EvalIDs)]
     deleted = await delete_matching(call, named or list(call.state.evaluations.values()), body.Filter, only_open=False)
     return call.written(Count=deleted)
 

@@ -18,8 +18,8 @@ def find(state: State, eval_id: str) -> Evaluation:
 
 
 def delete(draft: Draft, evaluations: Iterable[Evaluation]) -> int:
-    """Returns how many were deleted."""
-    ids = {each.id: None for each in evaluations}
+    """Each must be named once. Returns how many were deleted."""
+    ids = [each.id for each in evaluations]
     if ids:
         draft.add(DeleteEvaluations(pack_ids(ids)))
     return len(ids)

@@ -16,7 +16,7 @@ NODES_PER_ENTRY = 200
 
 class HeartbeatRules(msgspec.Struct, frozen=True):
     min_interval_ns: int = 10 * SECOND
-    max_per_second: float = 500
+    max_per_second: float = 50
     grace_ns: int = 10 * SECOND
     failover_ns: int = 5 * MINUTE
 

@@ -19,7 +19,7 @@ from steppe.model.errors import Conflict, Refusal
 from steppe.state.entry import decode_entries
 from steppe.state.state import State
 
-POLL_SECONDS = 0.25
+POLL_SECONDS, _IDLE_POLL_SECONDS = 0.25, 0.75
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 0.25, 5.0
 _TAKEOVER_SECONDS = 2.0
 _LONGEST_TROUBLE = 1000
@@ -95,7 +95,7 @@ class Feeder:
             if state.index >= cursor.index:
                 await self._flush(intake, state)
                 if not await self._follower.tidy() and not _may_be_more(batches):
-                    await self._pause()
+                    await self._pause(POLL_SECONDS if batches else _IDLE_POLL_SECONDS)
 
     async def _take(self, batch: Batch, state: State, cursor: Cursor, intake: Intake) -> None:
         for _, effects in replay(state, batch):
@@ -132,15 +132,15 @@ class Feeder:
                     return
             elif max(await self._journal.snapshots(), default=0) > index or await self._journal.read(index):
                 waiting = (index, time.monotonic())
-            await self._pause()
+            await self._pause(POLL_SECONDS)
 
     async def _load(self, index: int) -> State:
         return unpack([part async for part in self._journal.read_snapshot(index)])
 
-    async def _pause(self) -> None:
+    async def _pause(self, seconds: float) -> None:
         """Entries that gather meanwhile share one transaction."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(POLL_SECONDS):
+            async with asyncio.timeout(seconds):
                 await self._nudged.wait()
 
     def _tell(self, report: Report) -> None:

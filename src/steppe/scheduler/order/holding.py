@@ -115,11 +115,7 @@ class Holding:
 
     def _first_sleeper(self, heads: Sequence[Head]) -> Head | None:
         firsts = {head.lines: head for head in heads}
-        sleepers = [
-            each
-            for each in self._waiting.sleeping_heads()
-            if each.lines not in firsts or each.turn < firsts[each.lines].turn
-        ]
+        sleepers = list(self._waiting.sleeping_heads(firsts))
         if not sleepers:
             return None
         forced = min(sleepers, key=lambda each: each.turn)

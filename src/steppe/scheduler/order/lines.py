@@ -72,6 +72,7 @@ class Lines:
         self._least = (NEVER, NEVER)  # no line needs less CPU or less memory
         self._has_gangs = self.may_be_awake = False
         self._firsts: dict[tuple[bool, Vector], Line | None] = {}  # until anything changes
+        self._foremost: Line | None = None  # that has the lowest turn; None until it is asked for
 
     # Tickets
 
@@ -134,7 +135,7 @@ class Lines:
         fitting = self._fitting(freed, lowest_priority)
         self._awake &= ~self._refused if fitting is None else fitting | ~self._refused
         self._firsts.clear()
-        self.may_be_awake = bool(self._awake.any())
+        self.may_be_awake = bool(np.count_nonzero(self._awake))
         return self.may_be_awake and bool((self._awake & ~self._refused).any())
 
     def narrow_by_all(self, anywhere: Vacancy, lowest_priority: int) -> None:
@@ -158,8 +159,19 @@ class Lines:
 
     # Who is first
 
+    @property
+    def foremost(self) -> Line | None:
+        """Whether or not it sleeps."""
+        if self._foremost is None and self.by_key:
+            self._foremost = self._by_row[self._numbers[_HEAD].argmin()]
+        return self._foremost
+
     def first_awake(self, headroom: Vector) -> Line | None:
-        return self._first(True, headroom) if self.may_be_awake else None
+        if not self.may_be_awake:
+            return None
+        if headroom == NO_LIMITS and (line := self.foremost) and self._awake[line.row] and not self._shut[line.row]:
+            return line
+        return self._first(True, headroom)
 
     def first_holdable(self, headroom: Vector) -> Line | None:
         """Of those that sleep."""
@@ -251,6 +263,7 @@ class Lines:
             return
         self._numbers[_HEAD, line.row] = heap[0][0] if heap else NEVER
         self._firsts.clear()
+        self._foremost = None
         if not heap and self.by_key.get(line.key) is line:
             del self.by_key[line.key]
             self._by_row[line.row] = None

@@ -78,6 +78,7 @@ class Placer:
 
     def settle(self, key: JobKey, turn: int, tried: Attempt) -> None:
         """After its turn: it goes on later, waits, or is done."""
+        self.waiting.room_taken(tried.placed)
         if tried.placed or not tried.left:
             self.holding.served(key)
             self._claims.served(key)

@@ -1,6 +1,6 @@
 """All the work that wants room, queue by queue, and which of it is worth trying."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class WaitingRoom:
         self._freed: set[str] = set()  # since the last time that nothing was left to try
         self.newly_freed = False
         self._has_failed = False
+        self._placed = 0  # since the last review
 
     def __len__(self) -> int:
         return len(self._homes)
@@ -96,6 +97,9 @@ class WaitingRoom:
         if lines := self._homes.pop(job, None):
             lines.withdraw(job)
 
+    def room_taken(self, allocations: int) -> None:
+        self._placed += allocations
+
     def room_freed(self, node_id: str) -> None:
         """Or anything else about the node changed that could let more fit."""
         if self._homes:
@@ -124,13 +128,15 @@ class WaitingRoom:
 
     def heads(self, hold: Hold | None, now_ns: int) -> list[Head]:
         """Each queue's first job that is worth trying."""
-        if self.newly_freed or (self._has_failed and any(lines.by_key for lines in self._active)):
+        may_be_used_up = self._has_failed or 0 < len(self._freed) <= self._placed
+        if self.newly_freed or (may_be_used_up and any(lines.by_key for lines in self._active)):
             self._review(hold, now_ns)
+            self._placed = 0
         self._has_failed = False
         heads, any_awake = [], False
         for lines in list(self._active):
             line = lines.untried if lines.untried.length else None
-            if lines.by_key:
+            if lines.may_be_awake and lines.by_key:
                 account = self._tree.account_for(lines.queue)
                 if not account.paused_by and (awake := lines.first_awake(account.headroom)):
                     line, any_awake = line if line and line.heap[0] < awake.heap[0] else awake, True
@@ -144,12 +150,16 @@ class WaitingRoom:
                 lines.forget_freed()
         return heads
 
-    def sleeping_heads(self) -> Iterator[Head]:
-        """Each queue's first job that lacks only room, and that room could be held for."""
+    def sleeping_heads(self, awake: Mapping[Lines, Head]) -> Iterator[Head]:
+        """Each queue's first job that lacks only room and that room could be held for, unless it is behind `awake`."""
         for lines in self._parked():
+            if (rival := awake.get(lines)) and rival.line is lines.foremost:
+                continue
             account = self._tree.account_for(lines.queue)
             if not account.paused_by and (line := lines.first_holdable(account.headroom)):
-                yield head_of(lines, line)
+                head = head_of(lines, line)
+                if rival is None or head.turn < rival.turn:
+                    yield head
 
     def _review(self, hold: Hold | None, now_ns: int) -> None:
         table = self._table
@@ -161,7 +171,8 @@ class WaitingRoom:
             self.newly_freed = False
             for lines in self._parked():
                 lines.wake(freed, self._evicting_priority(lines))
-                self._active[lines] = None
+                if lines.may_be_awake:
+                    self._active[lines] = None
             return
         for lines in self._active:
             if lines.narrow(freed, self._evicting_priority(lines)):

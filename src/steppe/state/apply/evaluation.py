@@ -64,26 +64,22 @@ def delete(state: State, change: changes.DeleteEvaluations) -> None:
     deprived: dict[JobKey, None] = {}
     delayed: dict[JobKey, None] = {}
     for eval_id in unpack_ids(change.ids):
-        evaluation = state.evaluations[eval_id]
-        state.remove_evaluation(eval_id)
+        evaluation = state.remove_evaluation(eval_id)
         if evaluation.open:
-            deprived[evaluation.job_key] = None
+            key = evaluation.job_key
+            if state.job_scopes[key].open_evaluations:
+                deprived[key] = None  # it depends on which of the others go
+            else:
+                state.withdraw_job(key)
             if evaluation.wait_until_ns or evaluation.forced:
-                delayed[evaluation.job_key] = None
+                delayed[key] = None
     for key in deprived:
-        record = state.jobs.get(key)
-        if record and not record.withdrawn and not _still_served(state, key):
-            state.put_job(replace(record, withdrawn=True, modify_index=index, modify_time_ns=time_ns))
+        if not any(each.open and each.wait_until_ns <= time_ns for each in state.evaluations_of(key)):
+            state.withdraw_job(key)
     for key in delayed:
         for each in state.allocations_of(key):
             if each.followup_eval_id and each.followup_eval_id not in state.evaluations:
                 state.put_allocation(replace(each, followup_eval_id="", modify_index=index, modify_time_ns=time_ns))
-
-
-def _still_served(state: State, key: JobKey) -> bool:
-    if not state.job_scope(key).open_evaluations:
-        return False
-    return any(each.open and each.wait_until_ns <= state.effects.time_ns for each in state.evaluations_of(key))
 
 
 def _update(state: State, eval_id: str, **fields: Any) -> None:

@@ -77,7 +77,7 @@ def refresh_statuses(state: State) -> None:
     keys = list(state.effects.job_scopes)
     for key in keys:
         record = state.jobs.get(key)
-        if record and (status := job_status(state, record)) != record.status:
+        if record and (status := job_status(record, state.job_scopes[key])) != record.status:
             update(state, record, status=status)
             if status == "dead" and key in state.dependents:
                 keys += state.dependents[key]  # its end may be theirs too
