@@ -1,0 +1,1 @@
+"""The web UI: pages drawn on the server, which act through the API."""

@@ -1,0 +1,114 @@
+"""One allocation: its tasks, its logs and its files."""
+
+import asyncio
+import contextlib
+import posixpath
+from typing import Literal, TypeVar
+
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.routing import Routes
+from steppe.api.routes.tasks import link_to
+from steppe.link import calls
+from steppe.model.errors import NotFound, Refusal, did_you_mean
+from steppe.ui import recall
+from steppe.ui.charts import plot
+from steppe.ui.load import AllocationRow, allocation_row, node_load
+from steppe.ui.lookup import by_prefix
+from steppe.ui.paging import page_of
+from steppe.ui.view import View
+
+_PATIENCE_SECONDS = 1.0  # for what only adds detail to a page
+_FILE_BYTES = 256 << 10
+_FILES_SHOWN = 200
+
+T = TypeVar("T", bound=calls.Item)
+routes = Routes()
+
+
+async def _open(call: Call, allocation_id: str) -> tuple[View, AllocationRow]:
+    view = await View.of(call)
+    allocation = by_prefix(view.state.allocations, allocation_id, "allocation")
+    call.require(allocation.job.namespace)
+    return view, allocation_row(view, allocation)
+
+
+def _out_of_reach(view: View, row: AllocationRow) -> str:
+    """Why its node cannot be asked anything, if that is so."""
+    if row.node and node_load(view.state, row.node).simulated:
+        return "Its node is simulated, so it has no processes, logs or files."
+    if view.at or row.allocation.node_id not in view.call.term.sessions:
+        return "Its node is not connected. Logs and files stay on the node, and can be read once it is back."
+    return ""
+
+
+async def _tab(view: View, row: AllocationRow, template: str, /, **shown: object) -> Encoded:
+    return await view.page(template, row=row, out_of_reach=_out_of_reach(view, row), **shown)
+
+
+async def _detail(view: View, row: AllocationRow, request: calls.Call, kind: type[T]) -> T | None:
+    if row.allocation.client_status == "running" and not _out_of_reach(view, row):
+        with contextlib.suppress(Refusal, TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                return await (await link_to(view.call, row.allocation.id)).ask(request, kind)
+    return None
+
+
+@routes.get("/ui/allocations/{allocation_id}", "read-job", past=recall.allocation)
+async def summary(call: Call, allocation_id: str) -> Encoded:
+    view, row = await _open(call, allocation_id)
+    allocation = row.allocation
+    stats, checks = await asyncio.gather(
+        _detail(view, row, calls.ReadAllocationStats(allocation.id), calls.AllocationStats),
+        _detail(view, row, calls.ReadChecks(allocation.id), calls.CheckResults),
+    )
+    series, present = view.trends.usage(allocation.id), (row.cpu or 0, row.memory or 0) if row.usage else None
+    until_ns = allocation.modify_time_ns if allocation.ended else view.now_ns
+    return await _tab(
+        view,
+        row,
+        "allocation",
+        states={each.name: each for each in allocation.tasks},
+        stats=stats.tasks if stats else {},
+        checks=checks.checks if checks else (),
+        cpu_plot=plot(series, [0], until_ns, present, row.cpu_limit),
+        memory_plot=plot(series, [1], until_ns, present, row.memory_limit),
+    )
+
+
+@routes.get("/ui/allocations/{allocation_id}/logs", "read-logs")
+async def logs(call: Call, allocation_id: str, task: str = "", type: Literal["stdout", "stderr"] = "stdout") -> Encoded:
+    view, row = await _open(call, allocation_id)
+    names = [each.name for each in sorted(row.allocation.group.tasks, key=lambda each: each.lifecycle is not None)]
+    if task and task not in names:
+        raise NotFound(f'This allocation has no task "{task}".{did_you_mean(task, names)}')
+    task = task or names[0]
+    has_run = any(each.name == task and each.start_time_ns for each in row.allocation.tasks)
+    return await _tab(view, row, "allocation_logs", tasks=names, task=task, output=type, has_run=has_run)
+
+
+@routes.get("/ui/allocations/{allocation_id}/fs", "read-fs")
+async def files(call: Call, allocation_id: str, path: str = "/", page: int = 1) -> Encoded:
+    view, row = await _open(call, allocation_id)
+    id, parts = row.allocation.id, [each for each in posixpath.normpath(f"/{path}").split("/") if each]
+    path = "/" + "/".join(parts)
+    file, listed, content = None, list[calls.FileInfo](), bytearray()
+    if not _out_of_reach(view, row):
+        link = await link_to(call, id)
+        file = await link.ask(calls.StatFile(id, path), calls.FileInfo)
+        if file.is_dir:
+            listed += (await link.ask(calls.ListFiles(id, path), calls.Listing)).files
+        else:
+            async with link.open(calls.ReadFile(id, path, 0, _FILE_BYTES)) as stream:
+                async for chunk in stream.items(calls.Chunk):
+                    content += chunk.data
+    return await _tab(
+        view,
+        row,
+        "allocation_files",
+        path=path,
+        parts=parts,
+        file=file,
+        page=page_of(listed, page, lambda each: (not each.is_dir, each.name), _FILES_SHOWN),
+        text=None if b"\0" in content else content.decode(errors="replace"),
+        shown_bytes=len(content),
+    )

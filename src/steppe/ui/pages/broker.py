@@ -1,0 +1,93 @@
+"""The broker's line of evaluations, and one evaluation."""
+
+import json
+from collections import Counter
+from typing import Literal, NamedTuple
+
+from steppe.api.filter import kinds
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.listing import Listing, select
+from steppe.api.http.routing import Routes
+from steppe.api.shapes.why import why_shape
+from steppe.control import why
+from steppe.model.job import Job
+from steppe.scheduler.order.lines import turn_of
+from steppe.ui import recall
+from steppe.ui.condition import open_evaluations
+from steppe.ui.load import allocation_page
+from steppe.ui.lookup import by_prefix
+from steppe.ui.paging import page_of
+from steppe.ui.view import View, redirect
+
+routes = Routes()
+
+
+class Backlog(NamedTuple):
+    ready: int
+    in_flight: int
+    delayed: int
+    blocked: int
+    oldest_wait_ns: int
+
+
+def backlog(view: View) -> Backlog:
+    if not view.at:
+        now = view.call.term.leader.scheduling.broker.status(view.now_ns, top=0)
+        return Backlog(now.ready, now.in_flight, now.delayed, now.blocked, now.oldest_wait_ns)
+    found = open_evaluations(view)
+    counts = Counter("delayed" if each.wait_until_ns > view.now_ns else each.status for each in found)
+    since_ns = min([view.now_ns, *(max(each.create_time_ns, each.wait_until_ns) for each in found)])
+    return Backlog(counts["pending"], 0, counts["delayed"], counts["blocked"], view.now_ns - since_ns)
+
+
+@routes.get("/ui/evaluations", "read-job", past=recall.evaluations)
+@routes.get("/ui/broker", "read-job", past=recall.evaluations)
+async def line(
+    call: Call,
+    search: str = "",
+    status: Literal["pending", "blocked", "finished"] | None = None,
+    page: int = 1,
+    currentEval: str = "",  # as in Nomad's links
+) -> Encoded:
+    """The list and its purge button share one filter, so a purge deletes what is listed."""
+    view = await View.of(call)
+    if currentEval:
+        return redirect(call, view.url("evaluations", currentEval))
+    if not view.may("operator:read"):
+        view.require_somewhere()
+    sees, text = view.sees("read-job"), search.strip()
+    terms = [f"JobID contains {json.dumps(text, ensure_ascii=False)}"] if text else []
+    if status == "finished":
+        found = [each for each in reversed(view.state.evaluations.values()) if not each.open]
+    else:
+        found = open_evaluations(view)
+        terms += [f'Status == "{status}"'] if status else []
+    expression = " and ".join(terms)
+    matching = await select(found, Listing(filter=expression).test(kinds.EVALUATIONS))
+    visible = [each for each in matching if sees(each.namespace)]
+    return await view.page(
+        "broker",
+        backlog=backlog(view) if view.may("operator:read") else None,
+        page=page_of(visible, page, None if status == "finished" else turn_of),
+        finished=status == "finished",
+        expression=expression,
+        matching=len(matching),
+    )
+
+
+@routes.get("/ui/evaluations/{eval_id}", "read-job", past=recall.evaluation)
+async def evaluation(call: Call, eval_id: str, page: int = 1) -> Encoded:
+    view = await View.of(call)
+    found = by_prefix(view.state.evaluations, eval_id, "evaluation")
+    call.require(found.namespace)
+    causes: list[why.Cause] = [
+        why.Barred(each.barrier) if each.barrier else why.NoNode(each, None) for each in found.shortfalls
+    ]
+    diagnosis = why.Diagnosis(view.state.job(found.job_key) or Job(found.job_id), causes=causes)
+    placed = [each for each in view.state.allocations_of(found.job_key) if each.eval_id == found.id]
+    return await view.page(
+        "evaluation",
+        evaluation=found,
+        reasons=why_shape(diagnosis, view.now_ns, view.sees("list-jobs"))["Reasons"],
+        page=allocation_page(view, placed, "", page),
+    )

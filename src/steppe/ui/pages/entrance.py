@@ -1,0 +1,48 @@
+"""Ways in: the root, Nomad's names for pages, signing in, and the files that every page loads."""
+
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.routing import Routes
+from steppe.model.errors import NotFound
+from steppe.ui.assets import TYPES, read_asset
+from steppe.ui.frame import Frame
+from steppe.ui.view import View, redirect
+
+_ELSEWHERE = {"variables": "var list", "servers": "server members"}
+
+routes = Routes()
+
+
+@routes.get("/", "public")
+@routes.get("/ui", "public")
+@routes.get("/ui/topology", "public")
+async def root(call: Call) -> Encoded:
+    return redirect(call, "/ui/")
+
+
+@routes.get("/ui/clients", "public")
+@routes.get("/ui/clients/{node_id}", "public")
+async def clients(call: Call, node_id: str = "") -> Encoded:
+    frame = Frame(call.request, paused=False)
+    return redirect(call, frame.url("nodes", node_id) if node_id else frame.url("nodes"))
+
+
+@routes.get("/ui/sign-in", "public")
+@routes.get("/ui/settings/tokens", "public")
+async def sign_in(call: Call) -> Encoded:
+    return await View(call).page("sign_in")
+
+
+@routes.get("/ui/static/{name}", "public")
+async def asset(call: Call, name: str) -> Encoded:
+    if name not in TYPES:
+        raise NotFound(f'There is no file "{name}".')
+    call.headers["Cache-Control"] = "max-age=31536000, immutable"
+    return Encoded([read_asset(name)], TYPES[name])
+
+
+@routes.get("/ui/{path+}", "public")
+async def unknown(call: Call, path: str) -> Encoded:
+    if path.endswith("/"):
+        return redirect(call, Frame(call.request, paused=False).here().replace("/?", "?").rstrip("/"))
+    command = _ELSEWHERE.get(path.partition("/")[0])
+    raise NotFound(f"There is no page /ui/{path}." + (f" `steppe {command}` shows that." if command else ""))

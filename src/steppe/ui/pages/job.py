@@ -1,0 +1,163 @@
+"""One job, in tabs."""
+
+import contextlib
+from collections import Counter
+from typing import NamedTuple
+
+import msgspec
+
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.routing import Routes
+from steppe.api.shapes.base import Json
+from steppe.api.shapes.why import why_shape
+from steppe.control.scheduling import TooCostly
+from steppe.control.why import diagnose
+from steppe.history.read.events import Search, find_events
+from steppe.history.read.timeline import read_timeline
+from steppe.history.topics import ALLOCATIONS, DEPLOYMENTS, EVALUATIONS, JOBS
+from steppe.jobspec.cron import next_launch_ns
+from steppe.jobspec.diff import diff_jobs
+from steppe.jobspec.encode import encode_job
+from steppe.model.allocation import Allocation, ClientStatus
+from steppe.model.group import Size
+from steppe.model.job import Job, JobKey, JobRecord
+from steppe.ui import recall
+from steppe.ui.condition import job_row, recorded_reasons
+from steppe.ui.diff import diff_lines
+from steppe.ui.load import allocation_page
+from steppe.ui.paging import page_of
+from steppe.ui.view import View
+
+_TIMELINE_EVENTS = 100
+_VERSIONS_SHOWN = 10
+
+routes = Routes()
+
+
+class _Cohort(NamedTuple):
+    """A group's live allocations of one version."""
+
+    group: str
+    version: int
+    size: Size
+    allocations: int
+
+
+async def _open(call: Call, name: str) -> tuple[View, JobKey, JobRecord | None]:
+    key = recall.job_named(name)
+    call.require(key[0])
+    view = await View.of(call)
+    return view, key, view.state.jobs.get(key)
+
+
+async def _tab(view: View, key: JobKey, template: str, /, **shown: object) -> Encoded:
+    record = view.state.jobs.get(key)
+    return await view.page(template, key=key, row=record and job_row(view.state, record), **shown)
+
+
+async def _missing(view: View, key: JobKey) -> Encoded:
+    view.call.status = 404
+    return await _tab(view, key, "job_missing", page=allocation_page(view, view.state.allocations_of(key), "", 1))
+
+
+@routes.get("/ui/jobs/{name+}", "read-job", past=recall.job)
+@routes.get("/ui/jobs/{name+}/allocations", "read-job", past=recall.job)
+async def summary(call: Call, name: str, status: ClientStatus | None = None, page: int = 1) -> Encoded:
+    view, key, record = await _open(call, name)
+    if record is None:
+        return await _missing(view, key)
+    state, job = view.state, record.job
+    found = state.allocations_of(key)
+    launched = state.job_scope(key).children
+    children = page_of(list(reversed(launched.ids)) if launched else [], page)
+    launches = job.periodic and job.periodic.enabled and not job.stop
+    return await _tab(
+        view,
+        key,
+        "job",
+        why=_why(view, record, found),
+        cohorts=_cohorts(job, found),
+        page=allocation_page(view, found, status or "", page),
+        children=children,
+        child_rows=[job_row(state, state.jobs[key[0], each]) for each in children.rows],
+        next_launch_ns=next_launch_ns(job.periodic, view.now_ns) if job.periodic and launches else None,
+    )
+
+
+def _why(view: View, record: JobRecord, found: list[Allocation]) -> Json:
+    key, sees = record.job.key, view.sees("list-jobs")
+    may_wait = view.state.job_scope(key).open_evaluations or any(each.awaits and not each.tasks for each in found)
+    if may_wait and not view.at:
+        leader = view.call.term.leader
+        with contextlib.suppress(TooCostly):
+            return why_shape(diagnose(leader.draft(view.now_ns), leader.scheduling, key), view.now_ns, sees)
+    return recorded_reasons(view, record, sees)
+
+
+def _cohorts(job: Job, found: list[Allocation]) -> list[_Cohort]:
+    live = [each for each in found if each.live and each.job.create_index == job.create_index]
+    counts = Counter([(each.group_name, each.job.version) for each in live])
+    versions = {each.job.version: each.job for each in live} | {job.version: job}
+    return [
+        _Cohort(group.name, number, group.size, counts[group.name, number])
+        for number in sorted(versions, reverse=True)
+        for group in versions[number].groups
+        if number == job.version or counts[group.name, number]
+    ]
+
+
+@routes.get("/ui/jobs/{name+}/versions", "read-job", past=recall.job)
+async def versions(call: Call, name: str, page: int = 1) -> Encoded:
+    view, key, record = await _open(call, name)
+    if record is None:
+        return await _missing(view, key)
+    listed = record.versions
+    shown = page_of(list(zip(listed, [*listed[1:], None], strict=True)), page, size=_VERSIONS_SHOWN)
+    diffs = {
+        new.job.version: list(diff_lines(diff_jobs(old.job, new.job, contextual=False)))
+        for new, old in shown.rows
+        if old
+    }
+    live = (each.job for each in view.state.allocations_of(key) if each.live)
+    running = Counter(job.version for job in live if job.create_index == record.job.create_index)
+    return await _tab(view, key, "job_versions", page=shown, diffs=diffs, running=running)
+
+
+@routes.get("/ui/jobs/{name+}/deployments", "read-job", past=recall.job)
+async def deployments(call: Call, name: str, page: int = 1) -> Encoded:
+    view, key, _ = await _open(call, name)
+    return await _tab(view, key, "job_deployments", page=page_of(view.state.deployments_of(key)[::-1], page))
+
+
+@routes.get("/ui/jobs/{name+}/evaluations", "read-job", past=recall.job)
+async def evaluations(call: Call, name: str, page: int = 1) -> Encoded:
+    view, key, _ = await _open(call, name)
+    found = page_of(view.state.evaluations_of(key), page, lambda each: (not each.open, -each.create_index))
+    return await _tab(view, key, "job_evaluations", page=found)
+
+
+@routes.get("/ui/jobs/{name+}/definition", "read-job", past=recall.job)
+async def definition(call: Call, name: str, format: str = "") -> Encoded:
+    view, key, record = await _open(call, name)
+    if record is None:
+        return await _missing(view, key)
+    source = record.versions[0].source
+    text = source.text if source and format != "json" else job_as_json(record.job)
+    return await _tab(view, key, "job_definition", source=source, text=text)
+
+
+def job_as_json(job: Job) -> str:
+    return msgspec.json.format(msgspec.json.encode({"Job": encode_job(job)})).decode()
+
+
+@routes.get("/ui/jobs/{name+}/timeline", "read-job", past=recall.job)
+async def timeline(call: Call, name: str, before: int = 0) -> Encoded:
+    """Newest first, and from history, so a job that has been purged has one too."""
+    view, key, _ = await _open(call, name)
+    reader = await view.history()
+    search = Search((JOBS, EVALUATIONS, DEPLOYMENTS, ALLOCATIONS), namespace=key[0], job=key[1], period=view.so_far)
+    found = find_events(reader, search, start=before, most=_TIMELINE_EVENTS + 1, reverse=True)
+    ids = [each.id async for some in found for each in some]
+    older = ids.pop() if len(ids) > _TIMELINE_EVENTS else 0
+    happenings, _ = await read_timeline(reader, key, most=len(ids), start=ids[-1]) if ids else ([], 0)
+    return await _tab(view, key, "job_timeline", happenings=happenings[::-1], older=older)

@@ -1,0 +1,89 @@
+"""Submitting a job: its file is planned first, and the plan holds the request that would carry it out."""
+
+import asyncio
+
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.parameters import Body
+from steppe.api.http.routing import Routes
+from steppe.api.routes import job_submission
+from steppe.control.operations import job as jobs
+from steppe.jobspec.decode import decode_job
+from steppe.jobspec.file.load import load_job
+from steppe.model.cluster import DEFAULT_NAMESPACE
+from steppe.model.errors import Invalid
+from steppe.model.job import Source
+from steppe.ui.diff import diff_lines
+from steppe.ui.pages.job import job_as_json
+from steppe.ui.recall import job_named
+from steppe.ui.view import View
+
+_EXAMPLE = """\
+job "hello" {
+  type = "batch"
+
+  group "greeter" {
+    task "greet" {
+      driver = "raw_exec"
+
+      config {
+        command = "/bin/echo"
+        args    = ["Hello from Steppe"]
+      }
+    }
+  }
+}
+"""
+
+routes = Routes()
+
+
+class PlanRequest(Body, frozen=True):
+    Source: str = ""
+    Variables: str = ""
+    VariableFlags: dict[str, str] = {}
+    Namespace: str = ""  # of the job being edited, whose file need not name it
+
+
+@routes.get("/ui/jobs/run", "submit-job")
+async def editor(call: Call, job: str = "") -> Encoded:
+    """With `job`, it starts from that job's current version."""
+    view = View(call)
+    view.require_somewhere()
+    if not job:
+        return await view.page("job_run", key=None, source=Source(_EXAMPLE))
+    key = job_named(job)
+    call.require(key[0], "read-job")
+    version = jobs.find(view.state, key).versions[0]
+    return await view.page("job_run", key=key, source=version.source or Source(job_as_json(version.job)))
+
+
+@routes.put("/ui/jobs/run", "submit-job")
+async def plan(call: Call, body: PlanRequest) -> Encoded:
+    """A mistake in the file is what planning is for, so it is an answer rather than a refusal."""
+    view = View(call)
+    view.require_somewhere()
+    try:
+        loaded = await asyncio.to_thread(
+            load_job,
+            body.Source,
+            filename="job",
+            variables=body.VariableFlags,
+            variable_files=[("variables", body.Variables)] if body.Variables.strip() else [],
+            json=body.Source.lstrip().startswith("{"),
+            allow_files=False,
+        )
+        spec = loaded.job | {"Namespace": loaded.job.get("Namespace") or body.Namespace or DEFAULT_NAMESPACE}
+        job, _ = decode_job(spec, region=call.server.region)
+        found = await job_submission.plan(call, job.id, job_submission.PlanRequest(Job=spec, Diff=True))
+    except Invalid as mistake:
+        return await view.page("job_plan", mistake=str(mistake))
+    checked = {"EnforceIndex": True, "JobModifyIndex": found["JobModifyIndex"]}
+    return await view.page(
+        "job_plan",
+        mistake="",
+        job=job,
+        plan=found,
+        lines=list(diff_lines(found["Diff"])),
+        warnings=[*loaded.warnings, *filter(None, [found["Warnings"]])],
+        request={"Job": spec, "Submission": loaded.submission} | checked,
+    )

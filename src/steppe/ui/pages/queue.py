@@ -1,0 +1,82 @@
+"""The tree of queues, and one queue with its line."""
+
+from typing import Literal
+
+from steppe.api.http import recall as api_recall
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.routing import Routes
+from steppe.api.shapes.queue import waiting_job_shape
+from steppe.control.operations import queue as queues
+from steppe.model.job import JobKey
+from steppe.model.queue import lineage
+from steppe.scheduler.order.lines import turn_of
+from steppe.scheduler.queues.standing import Standing, recorded_standings
+from steppe.ui.charts import Plot, plot
+from steppe.ui.condition import open_evaluations, recorded_reasons
+from steppe.ui.paging import page_of
+from steppe.ui.view import View
+
+Span = Literal["1h", "24h"]
+_CHARTS_SHOWN = 6
+
+routes = Routes()
+
+
+def standings(view: View) -> list[Standing]:
+    return recorded_standings(view.state) if view.at else view.call.term.leader.scheduling.placer.standings()
+
+
+@routes.get("/ui/queues", "queue:read", past=api_recall.queues)
+async def tree(call: Call, span: Span = "1h", page: int = 1) -> Encoded:
+    view = await View.of(call)
+    shown = page_of(standings(view), page)
+    busiest = sorted(shown.rows, key=lambda each: -max(each.share, each.fair_share))[:_CHARTS_SHOWN]
+    plots = {each.queue.name: _plot(view, each, span, 0.1) for each in busiest}
+    top = max(each.top for each in plots.values())  # one scale, so that they can be compared
+    plots = {each.queue.name: _plot(view, each, span, top) for each in shown.rows if each in busiest}
+    return await view.page("queues", page=shown, plots=plots, span=span)
+
+
+@routes.get("/ui/queues/{name}", "queue:read", past=api_recall.queues)
+async def summary(call: Call, name: str, span: Span = "1h", page: int = 1) -> Encoded:
+    view = await View.of(call)
+    state, sees, found = view.state, view.sees("list-jobs"), standings(view)
+    queues.find(state, name)
+    family = [each for each in found if name in lineage(each.queue.name)]
+    turns = _line(view, name)
+    line = page_of(list(turns), page, turns.__getitem__)
+    records = {line.skipped + number: state.jobs.get(key) for number, key in enumerate(line.rows, 1)}
+    waiting = [
+        (
+            waiting_job_shape(position, record.job, state.blocked_evaluation(record.job.key)),
+            recorded_reasons(view, record, sees)["Reasons"] if view.may("read-job", record.job.namespace) else [],
+        )
+        for position, record in records.items()
+        if record and sees(record.job.namespace)
+    ]
+    return await view.page(
+        "queue",
+        standing=family[0],
+        below=family[1:],
+        paused_above=[each.queue.name for each in found if each.queue.paused and each.queue.name in lineage(name)[:-1]],
+        plot=_plot(view, family[0], span, 0.1),
+        span=span,
+        page=line,
+        waiting=waiting,
+    )
+
+
+def _line(view: View, name: str) -> dict[JobKey, int]:
+    if not view.at:
+        return view.call.term.leader.scheduling.line(name)
+    due = (each for each in open_evaluations(view) if each.wait_until_ns <= view.now_ns)
+    return {
+        each.job_key: turn_of(each)
+        for each in sorted(due, key=turn_of, reverse=True)
+        if (job := view.state.job(each.job_key)) and job.queue_name == name and not job.stop
+    }
+
+
+def _plot(view: View, standing: Standing, span: Span, top: float) -> Plot:
+    present = (standing.share, standing.fair_share, standing.guaranteed_share)
+    return plot(view.trends.shares(standing.queue.name, span), [0, 1, 2], view.now_ns, present, top)

@@ -1,0 +1,7 @@
+"""Every page."""
+
+from steppe.api.http.routing import Routes
+from steppe.ui.pages import allocation, broker, entrance, history, job, job_list, job_submission, node, overview, queue
+
+_MODULES = (overview, job_list, job, job_submission, allocation, node, queue, broker, history, entrance)
+PAGES = Routes(route for module in _MODULES for route in module.routes)

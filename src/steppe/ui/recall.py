@@ -1,0 +1,65 @@
+"""What each page needs of the past. All load the cluster's settings, for the banners."""
+
+from steppe.api.http import recall
+from steppe.api.http.recall import Asked
+from steppe.history.read.past import Past
+from steppe.history.topics import ALLOCATIONS, DEPLOYMENTS, EVALUATIONS, JOBS, NODES
+from steppe.model.cluster import DEFAULT_NAMESPACE
+from steppe.model.job import JobKey
+
+
+def job_named(name: str) -> JobKey:
+    """As in Nomad's links: ID@NAMESPACE."""
+    job_id, at, namespace = name.rpartition("@")
+    return (namespace, job_id) if at else (DEFAULT_NAMESPACE, name)
+
+
+async def everything(past: Past, asked: Asked) -> None:
+    await recall.queues(past, asked)
+    await past.load(DEPLOYMENTS)
+
+
+async def jobs(past: Past, asked: Asked) -> None:
+    await recall.cluster(past, asked)
+    await recall.jobs(past, {"namespace": ""})
+    await past.load(DEPLOYMENTS)
+
+
+async def job(past: Past, asked: Asked) -> None:
+    namespace, job_id = job_named(asked["name"])
+    await recall.cluster(past, asked)
+    await recall.jobs(past, {"namespace": namespace, "prefix": f"{job_id}/"})  # its children
+    await recall.job_allocations(past, {"namespace": namespace, "job_id": job_id})
+    await past.load(EVALUATIONS, job=job_id, namespace=namespace)
+    await past.load(DEPLOYMENTS, job=job_id, namespace=namespace)
+
+
+async def allocation(past: Past, asked: Asked) -> None:
+    await recall.cluster(past, asked)
+    found = await past.load(ALLOCATIONS, prefix=asked["allocation_id"])
+    await past.load(NODES, keys=(each.node_id for each in found))
+    await past.load(JOBS, keys=(each.job.id for each in found))
+
+
+async def nodes(past: Past, asked: Asked) -> None:
+    await recall.cluster(past, asked)
+    await past.load(NODES)
+    await past.load(ALLOCATIONS)
+
+
+async def node(past: Past, asked: Asked) -> None:
+    await recall.cluster(past, asked)
+    for each in await past.load(NODES, prefix=asked["node_id"]):
+        found = await past.load(ALLOCATIONS, node=each.id)
+        await past.load(JOBS, keys=(held.job.id for held in found))
+
+
+async def evaluations(past: Past, asked: Asked) -> None:
+    await recall.cluster(past, asked)
+    await past.load(EVALUATIONS)
+
+
+async def evaluation(past: Past, asked: Asked) -> None:
+    await recall.cluster(past, asked)
+    for each in await past.load(EVALUATIONS, prefix=asked["eval_id"]):
+        await recall.job_allocations(past, {"namespace": each.namespace, "job_id": each.job_id})

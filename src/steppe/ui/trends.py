@@ -1,0 +1,106 @@
+"""Recent use and shares, for charts. They are sampled into the leader's memory, within a bound, and never stored."""
+
+import asyncio
+import contextlib
+import time
+from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aiohttp import web
+
+from steppe.model.base import HOUR, MINUTE, SECOND
+from steppe.model.errors import Unavailable
+from steppe.server.server import Server
+from steppe.server.term import Term
+
+STEP_NS = 10 * SECOND
+USAGE_SPAN_NS = 30 * MINUTE
+SHARE_SPANS_NS = {"1h": HOUR, "24h": 24 * HOUR}
+MOST_SERIES = 2000  # of use. In a cluster with more nodes and allocations, only those that were looked at have one
+_MOST_QUEUES = 200
+_POINTS = 360
+
+
+class Sample(NamedTuple):
+    time_ns: int
+    values: Sequence[float]
+
+
+class Series:
+    """A few figures for each of the latest moments."""
+
+    def __init__(self, span_ns: int) -> None:
+        self.span_ns, self.step_ns = span_ns, max(STEP_NS, span_ns // _POINTS)
+        self._times, self._values = array("q"), array("f")
+
+    def add(self, time_ns: int, *values: float) -> None:
+        if self._times and time_ns - self._times[-1] < self.step_ns - STEP_NS // 2:
+            return
+        self._times.append(time_ns)
+        self._values.extend(values)
+        while self._times[0] < time_ns - self.span_ns:
+            del self._times[0], self._values[: len(values)]
+
+    def until(self, time_ns: int) -> list[Sample]:
+        width = len(self._values) // max(1, len(self._times))
+        return [
+            Sample(each, self._values[number * width : (number + 1) * width])
+            for number, each in enumerate(self._times)
+            if time_ns - self.span_ns <= each <= time_ns
+        ]
+
+
+class Trends:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._usage: dict[str, Series] = {}  # by node or allocation, the one sampled longest ago first
+        self._shares: dict[str, dict[str, Series]] = {}  # by queue and span
+        self._looked_at: dict[str, int] = {}  # when each node or allocation last was
+
+    def usage(self, id: str) -> Series:
+        """CPU in MHz and memory in MiB."""
+        self._looked_at[id] = time.time_ns()
+        return self._usage.get(id) or Series(USAGE_SPAN_NS)
+
+    def shares(self, queue: str, span: str) -> Series:
+        """Its share, its fair share and its guarantee."""
+        return self._shares[queue][span] if queue in self._shares else Series(SHARE_SPANS_NS[span])
+
+    async def run(self) -> None:
+        """Until cancelled."""
+        while True:
+            await asyncio.sleep(STEP_NS / SECOND)
+            with contextlib.suppress(Unavailable):
+                self._sample_usage(self._server.term, time.time_ns())
+                self._sample_shares(self._server.term, time.time_ns())
+
+    def _sample_usage(self, term: Term, now_ns: int) -> None:
+        state, sessions = term.state, term.sessions
+        self._looked_at = {id: when for id, when in self._looked_at.items() if when > now_ns - USAGE_SPAN_NS}
+        ids = list(self._looked_at)[-MOST_SERIES:]
+        if len(state.nodes) + sum(each.running for each in state.queue_scopes.values()) <= MOST_SERIES:
+            ids = [*state.nodes, *(id for node_id in state.nodes for id in state.node_scope(node_id).holding)]
+        for id in ids:
+            if id in sessions:
+                readings = list(sessions.of(id).usage.values())
+            elif usage := sessions.usage_of(id):
+                readings = [usage]
+            else:
+                continue
+            series = self._usage[id] = self._usage.pop(id) if id in self._usage else Series(USAGE_SPAN_NS)
+            series.add(now_ns, sum(each.cpu for each in readings), sum(each.memory_bytes for each in readings) / 2**20)
+        for id in list(self._usage)[:-MOST_SERIES]:
+            del self._usage[id]
+
+    def _sample_shares(self, term: Term, now_ns: int) -> None:
+        kept = {}
+        for each in sorted(term.leader.scheduling.placer.standings(), key=lambda each: -each.share)[:_MOST_QUEUES]:
+            name = each.queue.name
+            kept[name] = self._shares.get(name) or {span: Series(ns) for span, ns in SHARE_SPANS_NS.items()}
+            for series in kept[name].values():
+                series.add(now_ns, each.share, each.fair_share, each.guaranteed_share)
+        self._shares = kept
+
+
+TRENDS = web.RequestKey("trends", Trends)

@@ -1,0 +1,73 @@
+"""One caller's look at one page, now or in the past."""
+
+from collections.abc import Callable
+from functools import cache
+
+from steppe.api.http.access import Anyone, Permission
+from steppe.api.http.call import Call, Encoded
+from steppe.api.shapes.base import timestamp
+from steppe.history.read.reader import Period, Reader
+from steppe.model.allocation import Usage
+from steppe.model.cluster import DEFAULT_NAMESPACE
+from steppe.moment import Moment
+from steppe.state.state import FIRST_INDEX
+from steppe.ui.frame import Frame
+from steppe.ui.rendering import HTML, render
+from steppe.ui.trends import TRENDS
+
+
+class View(Frame):
+    def __init__(self, call: Call) -> None:
+        super().__init__(call.request, paused=call.state.settings.broker_paused)
+        self.call, self.state, self.trends = call, call.state, call.request[TRENDS]
+        self.maintenance = call.state.settings.maintenance
+        if not isinstance(call.caller, Anyone):
+            self.actor = "" if call.caller.actor == Anyone.actor else call.caller.actor
+
+    @classmethod
+    async def of(cls, call: Call) -> "View":
+        view = cls(call)
+        if call.past:
+            moment, reader = call.moment(call.query["at"]), await view.history()
+            view.now_ns, view.history_from_ns = await reader.time_at(moment), reader.coverage.first_time_ns
+            view.at = str(timestamp(moment.number) if moment.is_time else moment.number)
+        return view
+
+    def may(self, permission: Permission, namespace: str = "") -> bool:
+        return self.call.caller.may(permission, namespace)
+
+    def can(self, permission: Permission, namespace: str = "") -> bool:
+        return not self.at and self.may(permission, namespace)
+
+    def sees(self, permission: Permission) -> Callable[[str], bool]:
+        """A test of namespaces, for a long list."""
+        return cache(lambda namespace: self.may(permission, namespace))
+
+    def namespaces(self, permission: Permission) -> list[str]:
+        return sorted(filter(self.sees(permission), self.state.namespaces))
+
+    def require_somewhere(self) -> None:
+        """Lists cover every namespace, so they are refused only to a caller who may see none."""
+        if not self.namespaces(self.call.needs):
+            self.call.require(DEFAULT_NAMESPACE)
+
+    def usage_on(self, node_id: str) -> dict[str, Usage]:
+        """By allocation, as of the node's last heartbeat. It is never stored, so the past has none."""
+        sessions = self.call.term.sessions
+        return sessions.of(node_id).usage if not self.at and node_id in sessions else {}
+
+    async def history(self) -> Reader:
+        """With what it has now. A page refreshes itself, so it need not wait for the latest entries."""
+        return await self.call.history.reader(self.call.caller, FIRST_INDEX)
+
+    @property
+    def so_far(self) -> Period:
+        return Period(until=Moment(self.call.past.index, False) if self.call.past else None)
+
+    async def page(self, template: str, /, **shown: object) -> Encoded:
+        return Encoded([await render(template, view=self, **shown)], HTML)
+
+
+def redirect(call: Call, location: str) -> Encoded:
+    call.status, call.headers["Location"] = 302, location
+    return Encoded([], HTML)
