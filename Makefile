@@ -3,8 +3,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+STORE_TESTS := tests/failover tests/history tests/journal
 
-.PHONY: help venv run test conformance test-install lint format bench
+.PHONY: help venv run test test-stores simulate conformance test-install lint format bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s%s\n", $$1, $$2 }' Makefile
@@ -14,8 +16,14 @@ venv: $(READY) ## Create .venv, with Steppe and the tools to work on it
 run: $(READY) ## Start a development agent and run an example job on it
 	$(BIN)/steppe agent --dev $(ARGS) examples/hello.nomad.hcl
 
-test: $(READY) ## Run the tests, but for the two slow suites below
-	$(BIN)/pytest --ignore tests/conformance --ignore tests/test_install.py $(ARGS)
+test: $(READY) ## Run the tests, but for the slow suites below
+	$(PYTEST) $(addprefix --ignore ,$(STORE_TESTS) tests/conformance tests/test_install.py) $(ARGS)
+
+test-stores: $(READY) ## Test journals, history and failover on real PostgreSQL and etcd
+	$(PYTEST) $(STORE_TESTS) $(ARGS)
+
+simulate: $(READY) ## Run the control plane through 300 seeds of faults
+	$(BIN)/steppe simulate faults -seeds 300 $(ARGS)
 
 conformance: $(READY) ## Drive Steppe with Nomad's own CLI and python-nomad
 	$(BIN)/pytest tests/conformance $(ARGS)

@@ -64,6 +64,7 @@ def test_what_cannot_be_replayed_is_counted_by_its_reason(read):
         (line("nan", 1, 1), "no usable number"),
         (gzip.compress(SMALL.encode())[:-12], "damaged gzip"),
     ],
+    ids=["empty", "short", "a word", "not a number", "cut off"],
 )
 def test_a_bad_file_is_refused_with_its_line(read, content, words):
     with pytest.raises(Invalid, match=words):
