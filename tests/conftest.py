@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.conformance.harness")
+pytest.register_assert_rewrite("tests.conformance.harness", "tests.server.load")
 
 # No agent under test may reach the machine's own container engine. Tests that need an engine start one.
 os.environ["DOCKER_HOST"] = f"unix://{Path(__file__).with_name('no-engine.sock')}"

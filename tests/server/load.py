@@ -7,6 +7,7 @@ import time
 from collections import Counter
 
 import steppe
+from steppe.state.state import FIRST_INDEX
 from tests.agent import Agent
 from tests.client.agent import eventually, job_text
 
@@ -69,8 +70,9 @@ class Load:
         assert self.starts == dict.fromkeys(["service", *stored], 1)
         statuses = Counter(each["ClientStatus"] for each in self.cluster.request("GET", "/v1/allocations"))
         assert statuses == {"running": 1, "complete": len(stored)}
+        latest = max(server.index for server in keepers)
         for server in keepers:
-            _check_history(server, stored)
+            _check_history(server, stored, latest)
 
     def _submit(self):
         for number in itertools.count():
@@ -85,12 +87,13 @@ class Load:
             time.sleep(0.05)
 
 
-def _check_history(server, jobs):
-    latest = server.index
+def _check_history(server, jobs, latest):
     eventually(lambda: server.get("/v1/history/status", stale=True)["LastIndex"] >= latest)
     assert server.get("/v1/history/status", stale=True)["Gaps"] == []
     events = server.get("/v1/history/events", stale=True)
     assert max(Counter((each["Index"], each["Topic"], each["Key"]) for each in events).values()) == 1
+    times = [each["Time"] for each in events if each["Index"] > FIRST_INDEX]
+    assert times == sorted(times)
     submitted = Counter(each["Key"] for each in events if each["Type"] == "JobRegistered")
     assert submitted == dict.fromkeys(["service", *jobs], 1)
     last_states = {each["Key"]: each["State"] for each in events if each["Topic"] == "Allocation"}

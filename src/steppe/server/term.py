@@ -130,6 +130,7 @@ class Term:
         try:
             if has_room and self.sessions.has_reports:
                 self.sessions.take_reports()
+                now_ns = time.time_ns()  # entries' times must rise with their indexes, for reads of the past
             if has_room and self.leader.next_step_ns <= now_ns:
                 self.leader.step(now_ns)
         except Exception as error:
