@@ -26,7 +26,7 @@ def clock() -> float:
 class Tenure:
     def __init__(self, journal: SharedJournal, since: float) -> None:
         """`journal` has the lease, and is for this alone. `since` is a time before the lease was taken."""
-        self.trouble = "This server stood still for longer than its lease."
+        self.trouble = "The lease was not renewed in time: this server stood still, or the store did not answer."
         self._journal, self._seconds = journal, journal.lease.duration_ns / SECOND
         self._until = since + _TRUSTED_SHARE * self._seconds
         self._vouched_at = clock()

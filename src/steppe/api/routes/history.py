@@ -181,7 +181,7 @@ async def status(call: Call) -> Json:
         "FirstTime": coverage.first_time_ns,
         "LastIndex": coverage.last_index,
         "LastTime": coverage.last_time_ns,
-        "Lag": max(0, call.term.commits.durable - coverage.last_index),
+        "Lag": max(0, call.view.commits.durable - coverage.last_index),
         "Trouble": call.history.trouble,
         "Pruned": bool(coverage.horizon),
         "Bytes": coverage.bytes,
