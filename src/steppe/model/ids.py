@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from random import Random
 
 ID_BYTES = 16
+_FEW = 32
+_BLANK = b"00000000-0000-0000-0000-000000000000 "
+_COLUMNS = [column for column, byte in enumerate(_BLANK) if byte == ord("0")]
 
 
 def new_id(rng: Random) -> str:
@@ -21,6 +24,11 @@ def pack_ids(ids: Iterable[str]) -> bytes:
 
 def unpack_ids(packed: bytes) -> list[str]:
     digits = packed.hex()
+    if len(packed) > _FEW * ID_BYTES:  # a column at a time, which is quicker for many
+        source, text = digits.encode(), bytearray(_BLANK * (len(packed) // ID_BYTES))
+        for digit, column in enumerate(_COLUMNS):
+            text[column :: len(_BLANK)] = source[digit :: len(_COLUMNS)]
+        return text.decode().split()
     return [
         f"{digits[at : at + 8]}-{digits[at + 8 : at + 12]}-{digits[at + 12 : at + 16]}-"
         f"{digits[at + 16 : at + 20]}-{digits[at + 20 : at + 32]}"

@@ -299,16 +299,16 @@ class State:
         self.effects.evaluations.append((before, evaluation))
         self.effects.tables.add("evaluations")
 
-    def remove_evaluation(self, eval_id: str) -> Evaluation:
+    def remove_evaluation(self, eval_id: str) -> tuple[Evaluation, JobKey, JobScope]:
         before = self.evaluations.pop(eval_id)
-        scope = self._touch_job(before.job_key)
+        scope = self._touch_job(key := before.job_key)
         del scope.evaluations[eval_id]
         scope.open_evaluations -= before.open
         if scope.blocked_id == eval_id:
             scope.blocked_id = ""
         self.effects.evaluations.append((before, None))
         self.effects.tables.add("evaluations")
-        return before
+        return before, key, scope
 
     # Deployments
 

@@ -1,6 +1,7 @@
 """All the work that wants room, queue by queue, and which of it is worth trying."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,12 @@ class Head(NamedTuple):
 def head_of(lines: Lines, line: Line) -> Head:
     turn, _, job = line.heap[0]
     return Head(turn, job, lines.tickets[job].unit, lines, line)
+
+
+@lru_cache(maxsize=1024)
+def _shared(unit: Vector, wanted: Vector, missing: int) -> tuple[Vector, Backlog]:
+    """A deep backlog has few sizes, and its tickets need not each have a copy."""
+    return unit, Backlog(wanted, missing, 1)
 
 
 class WaitingRoom:
@@ -91,7 +98,7 @@ class WaitingRoom:
                 self._shut.setdefault(miss.shut_until, {})[line] = lines
             wanted = plus(wanted, unit, miss.times)
             self._has_failed |= miss.lacks_room and bool(self._active)
-        lines.issue(job, turn, charge(misses[0].bundle.size), Backlog(wanted, missing, 1), tuple(joined))
+        lines.issue(job, turn, *_shared(charge(misses[0].bundle.size), wanted, missing), tuple(joined))
 
     def withdraw(self, job: JobKey) -> None:
         if lines := self._homes.pop(job, None):

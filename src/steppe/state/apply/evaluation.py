@@ -64,10 +64,9 @@ def delete(state: State, change: changes.DeleteEvaluations) -> None:
     deprived: dict[JobKey, None] = {}
     delayed: dict[JobKey, None] = {}
     for eval_id in unpack_ids(change.ids):
-        evaluation = state.remove_evaluation(eval_id)
+        evaluation, key, scope = state.remove_evaluation(eval_id)
         if evaluation.open:
-            key = evaluation.job_key
-            if state.job_scopes[key].open_evaluations:
+            if scope.open_evaluations:
                 deprived[key] = None  # it depends on which of the others go
             else:
                 state.withdraw_job(key)
