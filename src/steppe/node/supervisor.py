@@ -37,6 +37,7 @@ else:
 
 _COMMANDS, _NEWS = 0, 1
 _READ_BYTES = 64 * 1024
+_WHOLE_LINE_BYTES = 32 * 1024  # a file this near to full ends with its current line, so no shorter line is split
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -57,10 +58,9 @@ class RotatedLog:
                 if room <= 0:
                     self._rotate()
                     continue
-                fits = len(data) <= room
-                length = len(data) if fits else data.rfind(b"\n", 0, room) + 1 or room
-                written = os.write(self._file, data[:length])
-                self._size = self._size + written if fits or written < length else self._max_bytes
+                line_end = data.find(b"\n", max(room - _WHOLE_LINE_BYTES, 0), room) + 1
+                written = os.write(self._file, data[: line_end or room])
+                self._size = self._max_bytes if written == line_end else self._size + written
                 data = data[written:]
         except OSError as error:
             if not self._complained:
