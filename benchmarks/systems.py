@@ -119,10 +119,10 @@ class Steppe(System):
         options = ["--server", "--port", str(self.api.port), *self.flags]
         return [*self.command, "agent", *options, "--data-dir", self.folder / "data"]
 
-    async def add_nodes(self, nodes: Sequence[NodeSpec]) -> None:
+    async def add_nodes(self, nodes: Sequence[NodeSpec], *, idle: bool = True) -> None:
         file = self.folder / "nodes.json"
         file.write_bytes(msgspec.json.encode(nodes))
-        options = ["--idle", "--address", f"http://{HOST}:{self.api.port}"]
+        options = [*(["--idle"] if idle else []), "--address", f"http://{HOST}:{self.api.port}"]
         simulator = self.spawn([*self.command, "simulate", "nodes", file, *options])
         async for _ in polls("the nodes to be ready", pause=0.5):
             simulator.require_alive("the node simulator")

@@ -23,6 +23,8 @@ from steppe.server.forwarding import Forwarder
 from steppe.server.keyring import Keyring
 from steppe.server.peer import Peer
 from steppe.server.server import Server
+from steppe.ui.pages.table import PAGES
+from steppe.ui.site import Site
 
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _log = logging.getLogger(__name__)
@@ -53,9 +55,10 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
         stack.push_async_callback(journal.close)
         server = Server(journal, settings.server, settings.region, Keyring(keyring_file), history.hold)
     await server.start()
-    dispatcher = Dispatcher(Router(ROUTES), server, history, identity)
-    forwarder = Forwarder(server, dispatcher) if isinstance(server, Peer) else None
-    answer = forwarder or dispatcher
+    dispatcher = Dispatcher(Router([*ROUTES, *PAGES]), server, history, identity)
+    site = Site(dispatcher, server)
+    forwarder = Forwarder(server, site) if isinstance(server, Peer) else None
+    answer = forwarder or site
     open_to_all = asyncio.Event()
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
@@ -69,6 +72,7 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
         await stack.enter_async_context(running(forwarder.run(), stopping))
     await stack.enter_async_context(listener.serving(port, handle))
     await stack.enter_async_context(running(server.run(), stopping))
+    await stack.enter_async_context(running(site.trends.run(), stopping))
     stack.push_async_callback(_finish_history, history, server)
     if settings.node:
         from steppe.node.agent import NodeAgent
@@ -83,7 +87,11 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
         else:
             await _joined(server, node.node_id, stopping)
     open_to_all.set()
-    _log.info("Steppe is ready at %s", url)
+    if settings.demo:
+        from steppe.sim.demo import run_demo
+
+        await stack.enter_async_context(running(run_demo(server, url), stopping))
+    _log.info("Steppe is ready at %s, and its pages are at %s/ui/", url, url)
     return url
 
 

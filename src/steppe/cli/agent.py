@@ -21,6 +21,7 @@ _PATH = click.Path(path_type=Path)
 @click.command(cls=OfflineCommand, options_metavar="[FLAGS]")
 @click.argument("job_files", metavar="[JOBFILE...]", nargs=-1, type=click.Path())
 @switch("--dev", help="A server and a node on loopback, for trying things. Stopping it ends its tasks.")
+@switch("--demo", help="With -dev, add simulated nodes, queues and jobs, to see the web UI alive.")
 @switch("--server", help="Be a server.")
 @switch("--client", help="Be a node.")
 @click.option("--servers", metavar="URL[,URL...]", help="The servers that a node joins.")
@@ -73,6 +74,8 @@ def _settings(
     settings = replace(settings, dev=dev, **{name: value for name, value in overrides.items() if value is not None})
     if not settings.server and not settings.node:
         raise Invalid("Say what this agent is: -dev to try Steppe, or -server, -client or both.")
+    if settings.demo and (not dev or store):
+        raise Invalid("-demo fills a cluster with simulated work, so it needs -dev, and takes no -store.")
     if servers is not None:
         if settings.node is None:
             raise Invalid("-servers tells a node where to join, so it needs -client.")

@@ -137,6 +137,7 @@ class AgentSettings(msgspec.Struct, frozen=True):
     advertise: str = ""  # HOST[:PORT] at which other servers reach this one; empty: where it listens
     log_level: str = "INFO"
     dev: bool = False
+    demo: bool = False
     server: ServerSettings | None = None
     node: NodeSettings | None = None
     history: HistorySettings = HistorySettings()

@@ -10,6 +10,7 @@ from steppe.jobspec.unsupported import refusals, rows_of
 from steppe.jobspec.values import BadValue, Reader, choice, flag, whole, wrong_type
 from steppe.model.capabilities import capability
 from steppe.model.errors import Invalid, did_you_mean
+from steppe.model.task import SIMULATED_DRIVER
 
 
 def _word(value: object) -> str:
@@ -82,7 +83,7 @@ class _Options:
         self.options, self.required, self._repeats = options, tuple(required), repeats
 
     def hint(self, unknown: str) -> str:
-        return did_you_mean(unknown[:100].lower(), self.options) or f" It has {', '.join(self.options)}."
+        return did_you_mean(unknown[:100].lower(), self.options) or f" It has {', '.join(self.options) or 'none'}."
 
     def __call__(self, value: object) -> list[dict[str, Any]]:
         """Reads them as a block inside `config`."""
@@ -164,6 +165,7 @@ _DRIVERS = {
     "docker": _Options(_DOCKER, required=["image"]),
     "exec": _Options(_PROCESS | {"cap_add": _CAPABILITIES, "cap_drop": _CAPABILITIES}, required=["command"]),
     "raw_exec": _Options(_PROCESS | {"denied_envvars": _WORDS, "oom_score_adj": _OOM_SCORE}, required=["command"]),
+    SIMULATED_DRIVER: _Options({}),
 }
 
 

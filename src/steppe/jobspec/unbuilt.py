@@ -41,7 +41,7 @@ def _of_group(group: Group) -> Iterator[_Lack]:
 
 
 def _of_task(task: Task) -> Iterator[_Lack]:
-    if task.driver != "raw_exec":
+    if task.driver not in ("raw_exec", "simulated"):
         yield f"the driver {quoted(task.driver)}", 'Use "raw_exec".'
     if task.templates:
         yield "the `template` block", "Pass values in `env`, or write the file in a prestart task."

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from steppe.jobspec.errors import quoted
+from steppe.model.task import SIMULATED_DRIVER
 
 Asks = Callable[[Any], bool]
 
@@ -91,7 +92,7 @@ UNSUPPORTED = (
         "Driver",
         "the driver {}",
         'Use "raw_exec".',
-        _other_than("docker", "exec", "raw_exec"),
+        _other_than("docker", "exec", "raw_exec", SIMULATED_DRIVER),
     ),
     Row("task", "CSIPluginConfig", "the `csi_plugin` block", _NO_CSI, _given),
     Row("task", "Vault", "the `vault` block", _SECRETS, _given),

@@ -25,8 +25,9 @@ from steppe.model.group import Size
 from steppe.model.job import Source
 from steppe.model.node import DeviceGroup, Fingerprint
 from steppe.model.queue import Amounts, Queue
+from steppe.model.task import SIMULATED_DRIVER
 from steppe.server.server import Server
-from steppe.sim.inventory import SIMULATED_DRIVER, simulated
+from steppe.sim.inventory import simulated
 from steppe.sim.nodes import run_nodes
 
 POOL = "demo"
@@ -39,7 +40,7 @@ _GB = 1024
 _MACHINES = (("general", 32, 8, 32, 0), ("highmem", 8, 16, 128, 0), ("gpu", 8, 32, 256, 4))
 _QUEUES = (
     Queue("services", 2, Amounts(120_000, 256 * _GB), description="What customers use"),
-    Queue("ml", 3, description="Machine learning"),
+    Queue("ml", 3, Amounts(gpu=16), description="Machine learning"),
     Queue("ml.training", 2, Amounts(gpu=16), description="Gangs that train on GPUs"),
     Queue("ml.research", maximum=Amounts(cpu=400_000), description="Experiments"),
     Queue("analytics", 2, Amounts(200_000), description="Reports and pipelines"),
@@ -93,7 +94,7 @@ _STANDING = (
     _Work("log-shipper", 1, 100, 128, type="system"),
     _SEARCH,
     _CHECKOUT,
-    _Work("web", 16, 2000, 2 * _GB, group=_AT_ONCE),
+    _Work("storefront", 16, 2000, 2 * _GB, group=_AT_ONCE),
     _Work("api", 10, 3000, 4 * _GB, group=_AT_ONCE),
     _Work("cache", 3, 1000, 12 * _GB, group=_AT_ONCE),
     _THUMBNAILS,
@@ -104,9 +105,12 @@ _STANDING = (
 _UPDATES = (_CHECKOUT._replace(cpu=1800), _SEARCH._replace(memory_mb=72 * _GB))
 # Jobs that keep arriving, and how many of each are unfinished at high tide.
 _STREAMS = (
-    (_Work("train", 2, 24_000, 96 * _GB, "batch", "ml.training", ("gang {}",), (), ('device "gpu" { count = 2 }',)), 8),
+    (
+        _Work("train", 2, 24_000, 96 * _GB, "batch", "ml.training", ("gang {}",), (), ('device "gpu" { count = 2 }',)),
+        12,
+    ),
     (_Work("sweep", 6, 4000, 6 * _GB, "batch", "ml.research"), 20),
-    (_Work("etl", 8, 3000, 6 * _GB, "batch", "analytics"), 18),
+    (_Work("etl", 8, 3000, 6 * _GB, "batch", "analytics"), 48),
 )
 
 
@@ -146,8 +150,7 @@ class _Director:
         while sum(each.fingerprint.pool == POOL for each in self._server.term.state.nodes.values()) < machines:
             await asyncio.sleep(_TICK_SECONDS / 10)
         if _QUEUES[0].name not in self._server.term.state.queues:  # or else the data folder has had a demo before
-            with contextlib.suppress(Refusal):
-                await self._set_the_scene()
+            await self._set_the_scene()
         while True:
             with contextlib.suppress(Refusal):  # whoever is looking may have deleted a queue, or begun maintenance
                 self._top_up()

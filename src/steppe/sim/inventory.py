@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from steppe.model.errors import Invalid, did_you_mean
 from steppe.model.group import Size
 from steppe.model.node import DeviceGroup, Driver, Fingerprint
+from steppe.model.task import SIMULATED_DRIVER
 
 SIMULATED_ATTRIBUTE = "steppe.simulated"
-SIMULATED_DRIVER = "simulated"  # no real node has it
 _DRIVERS = ("docker", "exec", "raw_exec", SIMULATED_DRIVER)
 _CORE_MHZ = 1000
 

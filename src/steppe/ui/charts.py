@@ -34,6 +34,12 @@ class Axis(NamedTuple):
         times = range(self.first_ns // step_ns * step_ns, self.last_ns, step_ns)
         return [each for each in times if 0.04 < self.place(each) < 0.96]
 
+    @property
+    def style(self) -> str:
+        """How exactly the script is to write its ticks."""
+        least_ns = (self.last_ns - self.first_ns) // _MOST_TICKS
+        return "seconds" if least_ns <= 30 * SECOND else "minutes" if least_ns <= 4 * HOUR else "days"
+
 
 class Plot(NamedTuple):
     axis: Axis

@@ -8,10 +8,10 @@ from steppe.api.shapes.why import why_shape
 from steppe.control import why
 from steppe.model.allocation import Allocation
 from steppe.model.deployment import Deployment
-from steppe.model.evaluation import Evaluation
+from steppe.model.evaluation import Evaluation, Shortfall
 from steppe.model.job import Job, JobKey, JobRecord
 from steppe.model.summary import GroupSummary, JobSummary
-from steppe.sim.inventory import SIMULATED_DRIVER
+from steppe.model.task import SIMULATED_DRIVER
 from steppe.state.state import State
 from steppe.state.summary import job_ending, job_summary
 from steppe.ui.view import View
@@ -118,6 +118,15 @@ def recorded_reasons(view: View, record: JobRecord, may_see: Callable[[str], boo
     return why_shape(why.Diagnosis(record.job, bool(causes), causes), view.now_ns, may_see)
 
 
+def shortfall_reasons(view: View, job: Job, shortfalls: Iterable[Shortfall]) -> list[Json]:
+    diagnosis = why.Diagnosis(job, causes=list(map(_cause_of, shortfalls)))
+    return list(why_shape(diagnosis, view.now_ns, view.sees("list-jobs"))["Reasons"])
+
+
+def _cause_of(shortfall: Shortfall) -> why.Cause:
+    return why.Barred(shortfall.barrier) if shortfall.barrier else why.NoNode(shortfall, None)
+
+
 def _recorded_causes(view: View, record: JobRecord) -> Iterable[why.Cause]:
     state, key = view.state, record.job.key
     if record.unmet:
@@ -127,7 +136,6 @@ def _recorded_causes(view: View, record: JobRecord) -> Iterable[why.Cause]:
     if view.paused and state.job_scope(key).open_evaluations:
         yield why.BrokerPaused()
     blocked = state.blocked_evaluation(key)
-    for shortfall in blocked.shortfalls if blocked else ():
-        yield why.Barred(shortfall.barrier) if shortfall.barrier else why.NoNode(shortfall, None)
+    yield from map(_cause_of, blocked.shortfalls if blocked else ())
     if pending := next((each for each in state.evaluations_of(key) if each.status == "pending"), None):
         yield why.Delayed(pending) if pending.wait_until_ns > view.now_ns else why.Unevaluated(pending)

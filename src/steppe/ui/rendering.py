@@ -18,7 +18,7 @@ HTML = "text/html; charset=utf-8"
 _FOLDER = Path(__file__).with_name("templates")
 _FILTERS = (
     *(words.number, words.counted, words.cpu, words.memory, words.size, words.percent, words.length),
-    *(words.span, words.clock, words.tone, desired_description, status_description, display_message),
+    *(words.span, words.clock, words.tone, words.prose, desired_description, status_description, display_message),
 )
 
 _compiled: dict[str, "Template"] = {}

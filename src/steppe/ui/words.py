@@ -4,13 +4,15 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Literal
 
+from markupsafe import Markup
+
 from steppe.model.base import SECOND
 
 Tone = Literal["good", "busy", "warn", "bad", "quiet"]
 
 _SPANS = ((86400, "d"), (3600, "h"), (60, "m"), (1, "s"))
 _WORDS_BY_TONE: dict[Tone, tuple[str, ...]] = {
-    "good": ("running", "ready", "healthy", "successful", "success", "started", "promoted", "connected"),
+    "good": ("running", "ready", "healthy", "successful", "success", "succeeded", "started", "promoted", "connected"),
     "busy": ("pending", "starting", "deploying", "placed", "submitted", "updated", "forced"),
     "warn": (
         *("waiting", "blocked", "delayed", "paused", "canary", "withdrawn", "stopping", "preempted", "restarting"),
@@ -26,6 +28,12 @@ _TONES = {word: each for each, listed in _WORDS_BY_TONE.items() for word in list
 
 def tone(status: str) -> Tone:
     return _TONES.get(status.lower(), "quiet")
+
+
+def prose(message: str) -> Markup:
+    """One of our messages, in which commands stand between backquotes. All of it is escaped."""
+    parts = message.split("`") if message.count("`") % 2 == 0 else [message]
+    return Markup().join(Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in enumerate(parts))
 
 
 def number(amount: float) -> str:

@@ -10,7 +10,7 @@ from steppe.api.http.routing import Routes
 from steppe.api.shapes.allocation import allocation_entries
 from steppe.api.shapes.base import Json, timestamp
 from steppe.api.shapes.placement import failed_groups_shape
-from steppe.control.dry_run import GroupForecast, forecast
+from steppe.control.dry_run import Forecast, GroupForecast, forecast
 from steppe.control.operations import job as jobs
 from steppe.control.scheduling import TooCostly
 from steppe.jobspec.cron import next_launch_ns
@@ -60,7 +60,7 @@ class ParseRequest(Body, frozen=True):
     Canonicalize: bool = False
 
 
-def _job_in(call: Call, body: JobRequest, job_id: str | None = None) -> tuple[Job, list[str]]:
+def job_in(call: Call, body: JobRequest, job_id: str | None = None) -> tuple[Job, list[str]]:
     if body.Job is None:
         raise Invalid('Job must be specified. Send {"Job": {...}}, as `steppe job run -output` prints it.')
     # Clients send "default" when the user has named none, and then the job's own word counts.
@@ -93,7 +93,7 @@ async def update(call: Call, job_id: str, body: RegisterRequest) -> Json:
 
 
 def _register(call: Call, body: RegisterRequest, job_id: str | None) -> Json:
-    job, warnings = _job_in(call, body, job_id)
+    job, warnings = job_in(call, body, job_id)
     source = None
     if (given := body.Submission) and given.Source:
         if len(given.Source) + len(given.Variables) > MAX_SOURCE_BYTES:
@@ -125,7 +125,7 @@ async def validate(call: Call, body: JobRequest) -> Json:
     problems: tuple[str, ...] = ()
     error, warnings = "", list[str]()
     try:
-        job, warnings = _job_in(call, body)
+        job, warnings = job_in(call, body)
         jobs.admit(call.state, job)
     except (Invalid, Conflict) as refusal:
         if body.Job is None:
@@ -142,17 +142,25 @@ async def validate(call: Call, body: JobRequest) -> Json:
 @routes.put("/v1/job/{job_id+}/plan", "submit-job")
 async def plan(call: Call, job_id: str, body: PlanRequest) -> Json:
     """Run the scheduler on a job, and change nothing."""
-    job, warnings = _job_in(call, body, job_id)
-    leader, now_ns = call.term.leader, time.time_ns()
+    job, warnings = job_in(call, body, job_id)
+    return plan_shape(call, rehearse(call, job), warnings, with_diff=body.Diff)
+
+
+def rehearse(call: Call, job: Job) -> Forecast:
+    leader = call.term.leader
     try:
-        found = leader.scheduling.rehearse(lambda placer: forecast(leader.draft(now_ns), placer, job))
+        return leader.scheduling.rehearse(lambda placer: forecast(leader.draft(time.time_ns()), placer, job))
     except TooCostly as error:
         raise Invalid(f"The plan was given up: {error}.") from None
+
+
+def plan_shape(call: Call, found: Forecast, warnings: list[str], *, with_diff: bool) -> Json:
+    job = found.proposed
     updates = {name: _update_words(counts) for name, counts in found.groups.items()}
-    launch_ns = next_launch_ns(job.periodic, now_ns) if job.periodic and job.periodic.enabled else None
+    launch_ns = next_launch_ns(job.periodic, time.time_ns()) if job.periodic and job.periodic.enabled else None
     return {
         "JobModifyIndex": found.current.modify_index if found.current else 0,
-        "Diff": diff_jobs(found.current, found.proposed, contextual=True, updates=updates) if body.Diff else None,
+        "Diff": diff_jobs(found.current, found.proposed, contextual=True, updates=updates) if with_diff else None,
         "Annotations": {
             "DesiredTGUpdates": {name: _update_counts(counts) for name, counts in found.groups.items()},
             "PreemptedAllocs": allocation_entries(found.evicted, call.state.nodes.get) or None,

@@ -8,12 +8,10 @@ from steppe.api.filter import kinds
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.listing import Listing, select
 from steppe.api.http.routing import Routes
-from steppe.api.shapes.why import why_shape
-from steppe.control import why
 from steppe.model.job import Job
 from steppe.scheduler.order.lines import turn_of
 from steppe.ui import recall
-from steppe.ui.condition import open_evaluations
+from steppe.ui.condition import open_evaluations, shortfall_reasons
 from steppe.ui.load import allocation_page
 from steppe.ui.lookup import by_prefix
 from steppe.ui.paging import page_of
@@ -80,14 +78,10 @@ async def evaluation(call: Call, eval_id: str, page: int = 1) -> Encoded:
     view = await View.of(call)
     found = by_prefix(view.state.evaluations, eval_id, "evaluation")
     call.require(found.namespace)
-    causes: list[why.Cause] = [
-        why.Barred(each.barrier) if each.barrier else why.NoNode(each, None) for each in found.shortfalls
-    ]
-    diagnosis = why.Diagnosis(view.state.job(found.job_key) or Job(found.job_id), causes=causes)
     placed = [each for each in view.state.allocations_of(found.job_key) if each.eval_id == found.id]
     return await view.page(
         "evaluation",
         evaluation=found,
-        reasons=why_shape(diagnosis, view.now_ns, view.sees("list-jobs"))["Reasons"],
+        reasons=shortfall_reasons(view, view.state.job(found.job_key) or Job(found.job_id), found.shortfalls),
         page=allocation_page(view, placed, "", page),
     )

@@ -5,7 +5,7 @@ from steppe.api.http.routing import Routes
 from steppe.model.errors import NotFound
 from steppe.ui.assets import TYPES, read_asset
 from steppe.ui.frame import Frame
-from steppe.ui.view import View, redirect
+from steppe.ui.view import redirect
 
 _ELSEWHERE = {"variables": "var list", "servers": "server members"}
 
@@ -24,12 +24,6 @@ async def root(call: Call) -> Encoded:
 async def clients(call: Call, node_id: str = "") -> Encoded:
     frame = Frame(call.request, paused=False)
     return redirect(call, frame.url("nodes", node_id) if node_id else frame.url("nodes"))
-
-
-@routes.get("/ui/sign-in", "public")
-@routes.get("/ui/settings/tokens", "public")
-async def sign_in(call: Call) -> Encoded:
-    return await View(call).page("sign_in")
 
 
 @routes.get("/ui/static/{name}", "public")

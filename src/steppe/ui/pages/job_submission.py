@@ -7,11 +7,11 @@ from steppe.api.http.parameters import Body
 from steppe.api.http.routing import Routes
 from steppe.api.routes import job_submission
 from steppe.control.operations import job as jobs
-from steppe.jobspec.decode import decode_job
 from steppe.jobspec.file.load import load_job
 from steppe.model.cluster import DEFAULT_NAMESPACE
-from steppe.model.errors import Invalid
+from steppe.model.errors import Conflict, Invalid, NotFound
 from steppe.model.job import Source
+from steppe.ui.condition import shortfall_reasons
 from steppe.ui.diff import diff_lines
 from steppe.ui.pages.job import job_as_json
 from steppe.ui.recall import job_named
@@ -73,10 +73,11 @@ async def plan(call: Call, body: PlanRequest) -> Encoded:
             allow_files=False,
         )
         spec = loaded.job | {"Namespace": loaded.job.get("Namespace") or body.Namespace or DEFAULT_NAMESPACE}
-        job, _ = decode_job(spec, region=call.server.region)
-        found = await job_submission.plan(call, job.id, job_submission.PlanRequest(Job=spec, Diff=True))
-    except Invalid as mistake:
+        job, warnings = job_submission.job_in(call, job_submission.JobRequest(Job=spec))
+        forecast = job_submission.rehearse(call, job)
+    except (Invalid, Conflict, NotFound) as mistake:
         return await view.page("job_plan", mistake=str(mistake))
+    found = job_submission.plan_shape(call, forecast, [], with_diff=True)
     checked = {"EnforceIndex": True, "JobModifyIndex": found["JobModifyIndex"]}
     return await view.page(
         "job_plan",
@@ -84,6 +85,7 @@ async def plan(call: Call, body: PlanRequest) -> Encoded:
         job=job,
         plan=found,
         lines=list(diff_lines(found["Diff"])),
-        warnings=[*loaded.warnings, *filter(None, [found["Warnings"]])],
+        shortfalls=shortfall_reasons(view, job, forecast.shortfalls),
+        warnings=[*loaded.warnings, *warnings],
         request={"Job": spec, "Submission": loaded.submission} | checked,
     )

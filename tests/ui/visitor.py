@@ -1,0 +1,42 @@
+"""Someone at a browser."""
+
+from playwright.sync_api import expect
+
+
+class Visitor:
+    def __init__(self, page):
+        self.page, self.errors, self.tolerated = page, [], ()
+        page.on("console", self._hear)
+        page.on("pageerror", lambda error: self.errors.append(str(error)))
+
+    def _hear(self, message):
+        if message.type in ("error", "warning") and not any(each in message.text for each in self.tolerated):
+            self.errors.append(f"{self.page.url}: {message.text}")
+
+    def open(self, path):
+        return self.page.goto(f"/ui/{path}").status
+
+    def sees(self, text, within="main"):
+        expect(self.page.locator(within)).to_contain_text(text)
+
+    def begin(self, button, within="#page", **fields):
+        """Press a button and fill in its dialog. Returns what that says will happen."""
+        self.page.locator(within).get_by_role("button", name=button, exact=True).click()
+        for label, value in fields.items():
+            self.page.locator("#confirm").get_by_label(label).fill(str(value))
+        return self.page.locator("#confirm-effect").inner_text()
+
+    def act(self, button, within="#page", **fields):
+        effect = self.begin(button, within, **fields)
+        self.page.locator("#confirm-go").click()
+        expect(self.page.locator("#confirm")).to_be_hidden()
+        return effect
+
+
+def submit(agent, text, **params):
+    job = agent.cluster.request("POST", "/v1/jobs/parse", {"JobHCL": text})
+    return agent.cluster.request("PUT", "/v1/jobs", {"Job": job, "Submission": {"Source": text}}, **params)["EvalID"]
+
+
+def running(agent, job):
+    return [each for each in agent.get(f"/v1/job/{job}/allocations") if each["ClientStatus"] == "running"]
