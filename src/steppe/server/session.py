@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -20,6 +20,7 @@ class Session:
         self.node_id = node_id
         self.as_of = as_of  # the index that its first, complete orders reflect
         self.usage: dict[str, Usage] = {}
+        self.total: Usage | None = None  # of all of them, if there are any
         self.calls = Multiplexer(self.send, serve)
         self.closing = False
         self._socket = socket
@@ -27,6 +28,9 @@ class Session:
         self._news: dict[str, Allocation | None] = {}
         self._meta: dict[str, str] | None = None
         self._work = asyncio.Event()
+
+    def note_usage(self, usage: dict[str, Usage]) -> None:
+        self.usage, self.total = usage, total_usage(usage.values())
 
     def send(self, message: FromServer) -> None:
         self._messages.append(message)
@@ -61,6 +65,10 @@ class Session:
         except ConnectionError:
             pass
         await self._socket.close()
+
+
+def total_usage(used: Collection[Usage]) -> Usage | None:
+    return Usage(sum([each.cpu for each in used]), sum([each.memory_bytes for each in used])) if used else None
 
 
 def orders_for(

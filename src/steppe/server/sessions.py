@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -33,7 +33,7 @@ from steppe.model.allocation import Allocation, AllocationReport, Usage
 from steppe.model.errors import Invalid, Refusal, Unavailable
 from steppe.server.commits import Commits
 from steppe.server.lookups import Lookups
-from steppe.server.session import Session, orders_for
+from steppe.server.session import Session, orders_for, total_usage
 from steppe.state.effects import Effects
 
 REPORTS_PER_ENTRY = 4000
@@ -76,6 +76,10 @@ class Sessions:
         allocation = self._state.allocations.get(allocation_id)
         session = self._sessions.get(allocation.node_id) if allocation else None
         return session.usage.get(allocation_id) if session else None
+
+    def usage_on(self, node_ids: Iterable[str]) -> Usage | None:
+        """Of all their allocations together."""
+        return total_usage([each.total for each in map(self._sessions.get, node_ids) if each and each.total])
 
     async def serve(self, socket: web.WebSocketResponse) -> None:
         """Until either end hangs up."""
@@ -174,7 +178,7 @@ class Sessions:
                 node = self._state.nodes.get(session.node_id)
                 if node and node.status == "ready":
                     self._heartbeats.beat(node.id, time.time_ns())
-                session.usage = message.usage
+                session.note_usage(message.usage)
                 session.send(HeartbeatEcho(self._heartbeats.interval_ns))
             case StreamFrame():
                 session.calls.receive(message)

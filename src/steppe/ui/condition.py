@@ -104,8 +104,13 @@ def waiting_jobs(view: View) -> list[JobRecord]:
 
 def suspect_jobs(state: State) -> list[JobRecord]:
     """A quick search for the jobs whose condition may be among the `TROUBLES`, the latest to change first."""
-    failed = [each for each in state.allocations.values() if each.client_status in ("failed", "unknown")]
-    keys: set[JobKey] = {each.job.key for each in failed if is_casualty(each)}
+    keys: set[JobKey] = {
+        key
+        for key, scope in state.job_scopes.items()
+        if scope.tally
+        and any(count and status in ("failed", "unknown") for (_, _, status), count in scope.tally.items())
+        and any(map(is_casualty, state.allocations_of(key)))
+    }
     keys.update(each.job_key for each in state.deployments.values() if each.active or each.status == "failed")
     found = [record for record in map(state.jobs.get, keys) if record and not record.job.stop]
     found += [each for each in state.jobs.values() if each.unmet and each.job.key not in keys]

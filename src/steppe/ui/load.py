@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from steppe.model.allocation import Allocation, Usage
 from steppe.model.job import Job
 from steppe.model.node import Node
@@ -70,7 +72,7 @@ class AllocationRow(NamedTuple):
 
 
 def allocation_row(view: View, allocation: Allocation) -> AllocationRow:
-    usage = None if allocation.ended else view.usage_on(allocation.node_id).get(allocation.id)
+    usage = None if allocation.ended or view.at else view.call.term.sessions.usage_of(allocation.id)
     return AllocationRow(
         allocation, view.state.nodes.get(allocation.node_id), view.state.job(allocation.job.key), usage
     )
@@ -90,7 +92,7 @@ def _rank(each: Allocation) -> tuple[int, int, str, str, int]:
     return (0, 0, each.job.id, each.group_name, each.slot)
 
 
-class NodeLoad(NamedTuple):
+class NodeLoad(msgspec.Struct, frozen=True, gc=False):
     """What it offers to jobs, and how much of that allocations have reserved."""
 
     node: Node
@@ -102,14 +104,8 @@ class NodeLoad(NamedTuple):
     gpus_reserved: int
     allocations: int
     fullness: float  # by its fullest resource
-
-    @property
-    def status(self) -> str:
-        return node_status(self.node)
-
-    @property
-    def simulated(self) -> bool:
-        return SIMULATED_ATTRIBUTE in self.node.fingerprint.attributes
+    status: str
+    simulated: bool
 
 
 def node_status(node: Node) -> str:
@@ -124,12 +120,11 @@ def node_load(state: State, node: Node) -> NodeLoad:
     cpu, memory = machine.capacity.cpu - machine.reserved.cpu, machine.capacity.memory_mb - machine.reserved.memory_mb
     cpu_reserved = load.cpu + (load.cores and load.cores * machine.core_mhz)
     fullness = max(cpu_reserved / (cpu or 1), load.memory_mb / (memory or 1), load.gpu / (gpus or 1))
-    return NodeLoad(node, cpu, cpu_reserved, memory, load.memory_mb, gpus, load.gpu, len(scope.holding), fullness)
+    marks = fullness, node_status(node), SIMULATED_ATTRIBUTE in machine.attributes
+    return NodeLoad(node, cpu, cpu_reserved, memory, load.memory_mb, gpus, load.gpu, len(scope.holding), *marks)
 
 
-def measured(view: View, nodes: Iterable[Node]) -> tuple[int, float] | None:
+def measured(view: View, node_ids: Iterable[str]) -> tuple[int, float] | None:
     """The CPU and memory that all their allocations use. None if nothing has been measured."""
-    readings = [each for node in nodes for each in view.usage_on(node.id).values()]
-    if not readings:
-        return None
-    return sum([each.cpu for each in readings]), sum([each.memory_bytes for each in readings]) / MIB
+    used = None if view.at else view.call.term.sessions.usage_on(node_ids)
+    return (used.cpu, used.memory_bytes / MIB) if used else None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 ROWS = 50
+_FEW = 500  # beyond which a heap is slower than sorting everything
 
 T = TypeVar("T")
 
@@ -22,7 +23,13 @@ class Page(NamedTuple, Generic[T]):
 
 def page_of(items: Sequence[T], number: int, order: Callable[[T], Any] | None = None, size: int = ROWS) -> Page[T]:
     """A number beyond the end gives the last page, since lists shrink while they are looked at."""
-    number = max(1, min(number, -(-len(items) // size)))
+    total = len(items)
+    number = max(1, min(number, -(-total // size)))
     skipped = (number - 1) * size
-    first = heapq.nsmallest(skipped + size, items, key=order) if order else items
-    return Page(first[skipped : skipped + size], number, len(items), skipped)
+    if order:
+        items = _first(items, skipped + size, order)
+    return Page(items[skipped : skipped + size], number, total, skipped)
+
+
+def _first(items: Sequence[T], count: int, order: Callable[[T], Any]) -> list[T]:
+    return heapq.nsmallest(count, items, key=order) if count <= _FEW else sorted(items, key=order)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from steppe.model.allocation import Usage
 from steppe.model.base import HOUR, MINUTE, SECOND
 from steppe.model.errors import Unavailable
 from steppe.server.server import Server
@@ -82,14 +83,9 @@ class Trends:
         if len(state.nodes) + sum(each.running for each in state.queue_scopes.values()) <= MOST_SERIES:
             ids = [*state.nodes, *(id for node_id in state.nodes for id in state.node_scope(node_id).holding)]
         for id in ids:
-            if id in sessions:
-                readings = list(sessions.of(id).usage.values())
-            elif usage := sessions.usage_of(id):
-                readings = [usage]
-            else:
-                continue
-            series = self._usage[id] = self._usage.pop(id) if id in self._usage else Series(USAGE_SPAN_NS)
-            series.add(now_ns, sum(each.cpu for each in readings), sum(each.memory_bytes for each in readings) / 2**20)
+            if used := (sessions.usage_on([id]) or Usage(0, 0)) if id in sessions else sessions.usage_of(id):
+                series = self._usage[id] = self._usage.pop(id) if id in self._usage else Series(USAGE_SPAN_NS)
+                series.add(now_ns, used.cpu, used.memory_bytes / 2**20)
         for id in list(self._usage)[:-MOST_SERIES]:
             del self._usage[id]
 

@@ -7,7 +7,6 @@ from steppe.api.http.access import Anyone, Permission
 from steppe.api.http.call import Call, Encoded
 from steppe.api.shapes.base import timestamp
 from steppe.history.read.reader import Period, Reader
-from steppe.model.allocation import Usage
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.moment import Moment
 from steppe.state.state import FIRST_INDEX
@@ -50,11 +49,6 @@ class View(Frame):
         """Lists cover every namespace, so they are refused only to a caller who may see none."""
         if not self.namespaces(self.call.needs):
             self.call.require(DEFAULT_NAMESPACE)
-
-    def usage_on(self, node_id: str) -> dict[str, Usage]:
-        """By allocation, as of the node's last heartbeat. It is never stored, so the past has none."""
-        sessions = self.call.term.sessions
-        return sessions.of(node_id).usage if not self.at and node_id in sessions else {}
 
     async def history(self) -> Reader:
         """With what it has now. A page refreshes itself, so it need not wait for the latest entries."""

@@ -20,6 +20,7 @@ from steppe.model.deployment import Deployment
 from steppe.model.evaluation import Evaluation, Shortfall
 from steppe.model.job import JobKey, JobRecord, JobStatus
 
+_TOPICS = (JOBS, EVALUATIONS, DEPLOYMENTS, ALLOCATIONS)
 _ROUTINE = frozenset({"Received", "Task Setup"})  # task events that every task has
 
 
@@ -50,7 +51,7 @@ async def read_timeline(
     reader: Reader, key: JobKey, *, most: int, start: int = 0, period: Period = ALWAYS
 ) -> tuple[list[Happening], int]:
     """From at most so many events, oldest first, and where the next page starts; 0 if this is the last."""
-    search = Search((JOBS, EVALUATIONS, DEPLOYMENTS, ALLOCATIONS), namespace=key[0], job=key[1], period=period)
+    search = Search(_TOPICS, namespace=key[0], job=key[1], period=period)
     happenings: list[Happening] = []
     latest: dict[int, Any] = {}  # by object
     async for found in find_events(reader, search, start=start, most=most + 1):
@@ -62,6 +63,25 @@ async def read_timeline(
             happenings += _happenings(latest.get(each.object), each.event)
             latest[each.object] = each.event.subject
     return sorted(happenings, key=_turn), 0
+
+
+async def read_latest(
+    reader: Reader, key: JobKey, *, most: int, start: int = 0, period: Period = ALWAYS
+) -> tuple[list[Happening], int]:
+    """The same, newest first."""
+    search = Search(_TOPICS, namespace=key[0], job=key[1], period=period)
+    found = [
+        each async for some in find_events(reader, search, start=start, most=most + 1, reverse=True) for each in some
+    ]
+    older = found.pop().id if len(found) > most else 0
+    found.reverse()
+    happenings: list[Happening] = []
+    latest: dict[int, Any] = {}
+    await _add_earlier_states(reader, found, latest)
+    for each in found:
+        happenings += _happenings(latest.get(each.object), each.event)
+        latest[each.object] = each.event.subject
+    return sorted(happenings, key=_turn)[::-1], older
 
 
 def _turn(happening: Happening) -> tuple[int, bool]:

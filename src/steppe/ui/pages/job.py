@@ -2,6 +2,8 @@
 
 import contextlib
 from collections import Counter
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -12,9 +14,7 @@ from steppe.api.shapes.base import Json
 from steppe.api.shapes.why import why_shape
 from steppe.control.scheduling import TooCostly
 from steppe.control.why import diagnose
-from steppe.history.read.events import Search, find_events
-from steppe.history.read.timeline import read_timeline
-from steppe.history.topics import ALLOCATIONS, DEPLOYMENTS, EVALUATIONS, JOBS
+from steppe.history.read.timeline import read_latest
 from steppe.jobspec.cron import next_launch_ns
 from steppe.jobspec.diff import diff_jobs
 from steppe.jobspec.encode import encode_job
@@ -95,9 +95,11 @@ def _why(view: View, record: JobRecord, found: list[Allocation]) -> Json:
 
 
 def _cohorts(job: Job, found: list[Allocation]) -> list[_Cohort]:
-    live = [each for each in found if each.live and each.job.create_index == job.create_index]
-    counts = Counter([(each.group_name, each.job.version) for each in live])
-    versions = {each.job.version: each.job for each in live} | {job.version: job}
+    counts, versions = Counter[tuple[str, int]](), {job.version: job}
+    for (group, _), run in groupby([each for each in found if each.live], attrgetter("group_name", "job.modify_index")):
+        alike = list(run)
+        if alike[0].job.create_index == job.create_index:
+            counts[group, versions.setdefault(alike[0].job.version, alike[0].job).version] += len(alike)
     return [
         _Cohort(group.name, number, group.size, counts[group.name, number])
         for number in sorted(versions, reverse=True)
@@ -154,10 +156,7 @@ def job_as_json(job: Job) -> str:
 async def timeline(call: Call, name: str, before: int = 0) -> Encoded:
     """Newest first, and from history, so a job that has been purged has one too."""
     view, key, _ = await _open(call, name)
-    reader = await view.history()
-    search = Search((JOBS, EVALUATIONS, DEPLOYMENTS, ALLOCATIONS), namespace=key[0], job=key[1], period=view.so_far)
-    found = find_events(reader, search, start=before, most=_TIMELINE_EVENTS + 1, reverse=True)
-    ids = [each.id async for some in found for each in some]
-    older = ids.pop() if len(ids) > _TIMELINE_EVENTS else 0
-    happenings, _ = await read_timeline(reader, key, most=len(ids), start=ids[-1]) if ids else ([], 0)
-    return await _tab(view, key, "job_timeline", happenings=happenings[::-1], older=older)
+    happenings, older = await read_latest(
+        await view.history(), key, most=_TIMELINE_EVENTS, start=before, period=view.so_far
+    )
+    return await _tab(view, key, "job_timeline", happenings=happenings, older=older)

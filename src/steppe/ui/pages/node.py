@@ -45,14 +45,15 @@ async def nodes(
     every = list(state.nodes.values())
     loads = [node_load(state, node) async for part in slices(every) for node in part if wanted(node)]
     shown = page_of(loads, page, lambda each: (-each.fullness if sort == "load" else 0, each.node.fingerprint.name))
+    places = {(each.fingerprint.pool, each.fingerprint.datacenter, each.fingerprint.node_class) for each in every}
     return await view.page(
         "nodes",
         page=shown,
-        use={each.node.id: measured(view, [each.node]) for each in shown.rows},
+        use={each.node.id: measured(view, [each.node.id]) for each in shown.rows},
         counts=Counter(map(node_status, every)),
-        pools=sorted({each.fingerprint.pool for each in every}),
-        datacenters=sorted({each.fingerprint.datacenter for each in every}),
-        classes=sorted({each.fingerprint.node_class for each in every} - {""}),
+        pools=sorted({each for each, _, _ in places}),
+        datacenters=sorted({each for _, each, _ in places}),
+        classes=sorted({each for _, _, each in places if each}),
     )
 
 
@@ -62,7 +63,7 @@ async def summary(call: Call, node_id: str, status: ClientStatus | None = None, 
     state, sees = view.state, view.sees("read-job")
     node = by_prefix(state.nodes, node_id, "node")
     found = [each for each in state.find_allocations(state.node_scope(node.id).allocations) if sees(each.job.namespace)]
-    load, use, series = node_load(state, node), measured(view, [node]), view.trends.usage(node.id)
+    load, use, series = node_load(state, node), measured(view, [node.id]), view.trends.usage(node.id)
     return await view.page(
         "node",
         node=node,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from steppe.api.http.call import Call, Encoded
@@ -22,6 +23,7 @@ _SHOWN = 7  # rows in each panel
 _MOST_CELLS = 480
 _MOST_CLASSES = 8
 _SHADES = 5
+_SUMMED = ("cpu", "cpu_reserved", "memory", "memory_reserved", "gpus", "gpus_reserved")
 _NEEDS_A_HAND = (*TROUBLES, "canary", "paused")
 
 routes = Routes()
@@ -55,8 +57,8 @@ async def overview(call: Call) -> Encoded:
         view.require_somewhere()
     nodes = list(state.nodes.values()) if view.may("node:read") else []
     loads = [node_load(state, node) async for part in slices(nodes) for node in part]
-    ready = [each for each in loads if each.node.status == "ready"]
-    use = measured(view, (each.node for each in ready))
+    ready = [each for each in loads if each.status not in ("down", "disconnected")]
+    use = measured(view, state.nodes if nodes else ())
 
     concerns = [each for _, each in zip(range(_SHOWN + 1), _concerns(view), strict=False)]
     named = {each.row.job.key for each in concerns[:_SHOWN]}
@@ -65,10 +67,10 @@ async def overview(call: Call) -> Encoded:
     queues = [each for each in standings(view) if each.running or each.waiting.jobs] if view.may("queue:read") else []
     return await view.page(
         "overview",
-        totals={name: sum([getattr(each, name) for each in ready]) for name in NodeLoad._fields[1:-1]},
+        totals={name: sum(map(attrgetter(name), ready)) for name in _SUMMED},
         use=use,
-        node_counts=Counter(each.status for each in loads),
-        simulated=sum(each.simulated for each in loads),
+        node_counts=Counter(map(attrgetter("status"), loads)),
+        simulated=sum(map(attrgetter("simulated"), loads)),
         regions=_regions(loads),
         job_counts=_job_counts(view),
         concerns=concerns[:_SHOWN],
