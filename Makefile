@@ -25,6 +25,9 @@ test-stores: $(READY) ## Test journals, history and failover on real PostgreSQL 
 test-ui: $(READY) ## Test the web UI in Chromium
 	$(PYTEST) tests/ui $(ARGS)
 
+test-containers: $(READY) ## Test containers, sandboxes and bridges, as root, in namespaces of their own
+	tests/containers/isolate $(BIN)/pytest tests/containers $(ARGS)
+
 simulate: $(READY) ## Run the control plane through 300 seeds of faults
 	$(BIN)/steppe simulate faults -seeds 300 $(ARGS)
 

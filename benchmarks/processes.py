@@ -84,6 +84,12 @@ class ProcessTree:
                 total.disk_bytes += read_counter(pid, "io", "write_bytes")
         return total
 
+    def terminate(self) -> None:
+        """Give it the chance to end its tasks and unmount their folders."""
+        self._root.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._root.wait(60)
+
     def kill(self) -> None:
         """Send SIGKILL to the whole tree, and wait until its ports and locks are released."""
         handles = []

@@ -60,6 +60,7 @@ def test_an_installed_steppe_runs_a_job(source, tmp_path):
     try:
         eventually(ready_or_dead, timeout=60)
         assert agent.poll() is None, "the agent exited"
+        assert "There are no jobs yet" in httpx.get(f"{address}/ui/", trust_env=False, timeout=60).text
         follow = [programs / "steppe", "job", "run", "-follow", "examples/hello.nomad.hcl"]
         assert "Hello from hello.greeter[0] on " in run(*follow, cwd=tmp_path, STEPPE_ADDR=address)
     finally:

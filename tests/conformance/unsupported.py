@@ -9,7 +9,4 @@ MISSING_FEATURES = {
     "test_event_stream_shows_only_what_the_token_may_read": "ACLs",
     "test_variables_put_get_list_purge_and_check_and_set": "ACLs",
     "test_variable_access_follows_path_rules": "ACLs",
-    "test_template_feeds_the_environment_and_restarts_the_task_when_a_variable_changes": "templates",
-    "test_template_follows_a_service_and_signals_the_task": "templates",
-    "test_artifact_is_downloaded_and_its_checksum_enforced": "artifacts",
 }

@@ -11,7 +11,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def test_each_has_a_test():
-    assert [each.name for each in EXAMPLES.glob("*.nomad.hcl") if each.name not in Path(__file__).read_text()] == []
+    tests = Path(__file__).read_text() + (EXAMPLES.parent / "tests" / "containers" / "test_examples.py").read_text()
+    assert [each.name for each in EXAMPLES.glob("*.nomad.hcl") if each.name not in tests] == []
 
 
 def test_hello(cluster):

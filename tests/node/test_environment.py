@@ -96,14 +96,14 @@ def test_config_is_filled_at_any_depth_and_leaves_a_shells_syntax_alone():
 
 def test_the_fingerprint_prefers_settings_to_what_it_finds(tmp_path):
     node = NodeSettings(cpu_total_compute=8000, memory_total_mb=512, disk_total_mb=99, reserved=Size(cpu=500))
-    found = machine.fingerprint(AgentSettings(name="box", dev=True), node, tmp_path, ["raw_exec"])
+    found = machine.fingerprint(AgentSettings(name="box", dev=True), node, tmp_path)
     assert (found.name, found.capacity, found.address) == ("box", Size(8000, 512, 99), "127.0.0.1")
-    assert (found.attributes["cpu.usablecompute"], found.attributes["driver.raw_exec"]) == ("7500", "1")
+    assert found.attributes["cpu.usablecompute"] == "7500"
     with pytest.raises(Invalid, match=f"Use one of: .*{found.interface}"):
-        machine.fingerprint(AgentSettings(), NodeSettings(network_interface="absent0"), tmp_path, [])
+        machine.fingerprint(AgentSettings(), NodeSettings(network_interface="absent0"), tmp_path)
 
 
 def test_a_machine_that_hides_its_speed_still_has_compute(tmp_path, monkeypatch):
     monkeypatch.setattr("psutil.cpu_freq", lambda: None, raising=False)
-    found = machine.fingerprint(AgentSettings(), NodeSettings(), tmp_path, [])
+    found = machine.fingerprint(AgentSettings(), NodeSettings(), tmp_path)
     assert found.capacity.cpu == found.cores * machine.FALLBACK_MHZ > 0

@@ -97,7 +97,7 @@ UNSTARTABLE = {
     "a missing program": ({"config": {"command": "/no/such"}}, "Driver Failure", "could not be found"),
     "a file that is no program": ({"config": {"command": "/etc/passwd"}}, "Driver Failure", "Permission denied"),
     "a missing work_dir": ({"config": {"work_dir": "/no/such"}}, "Driver Failure", "Cannot enter /no/such"),
-    "a NUL in an argument": ({"config": {"args": ["a\0"]}}, "Driver Failure", "null"),
+    "a NUL in an argument": ({"config": {"args": ["a\0"]}}, "Failed Validation", "null"),
     "a relative work_dir": ({"config": {"work_dir": "here"}}, "Failed Validation", "absolute"),
     "a misspelt option": ({"config": {"arg": []}}, "Failed Validation", 'Did you mean "args"'),
     "a name that the node lacks": ({"script": "echo ${meta.absent}"}, "Failed Validation", "${meta.absent}"),

@@ -13,7 +13,7 @@ from steppe.model.errors import Invalid, Refusal
 
 if TYPE_CHECKING:
     from steppe.client.jobfile import Specification
-    from steppe.config.settings import AgentSettings, NodeSettings
+    from steppe.config.settings import AgentSettings
 
 _PATH = click.Path(path_type=Path)
 
@@ -93,17 +93,9 @@ def _settings(
         settings = replace(settings, history=replace(settings.history, store=history))
     if not settings.server and (overrides["port"] is not None or overrides["bind_address"]):
         warnings.append("A node listens on no port, so -bind and -port have no effect.")
-    if settings.node and (idle := _idle_settings(settings.node)):
-        warnings.append(f"A node runs only raw_exec tasks, so its settings for these have no effect: {idle}.")
     for warning in warnings:
         print(warning, file=sys.stderr)
     return settings
-
-
-def _idle_settings(node: "NodeSettings") -> str:
-    names = "host_volumes host_networks bridge_name bridge_subnet docker exec artifacts cleanup gpus"
-    usual = type(node)()
-    return ", ".join(name.replace("_", " ") for name in names.split() if getattr(node, name) != getattr(usual, name))
 
 
 def _submit(url: str, jobs: "list[Specification]") -> None:

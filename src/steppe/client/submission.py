@@ -58,10 +58,8 @@ def validate(api: Api, specification: Specification) -> str:
 def validate_locally(specification: Specification) -> str:
     """Like `validate`, as far as that can go without a cluster."""
     from steppe.jobspec.decode import decode_job
-    from steppe.jobspec.unbuilt import require_runnable
 
-    job, warnings = decode_job(specification.job)
-    require_runnable(job)
+    _, warnings = decode_job(specification.job)
     return "\n".join(warnings)
 
 

@@ -91,7 +91,7 @@ UNSUPPORTED = (
         "task",
         "Driver",
         "the driver {}",
-        'Use "raw_exec".',
+        'Use "docker", which Podman serves too, "exec" or "raw_exec".',
         _other_than("docker", "exec", "raw_exec", SIMULATED_DRIVER),
     ),
     Row("task", "CSIPluginConfig", "the `csi_plugin` block", _NO_CSI, _given),

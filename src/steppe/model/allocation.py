@@ -150,6 +150,9 @@ class Allocation(Record, frozen=True):
         names = [group.name for group in self.job.groups]
         return self.slot + sum(group.count for group in self.job.groups[: names.index(self.group_name)])
 
+    def gpus_of(self, task: str) -> list[str]:
+        return [id for grant in self.devices if grant.task == task and grant.type == "gpu" for id in grant.ids]
+
     @property
     def timed_out(self) -> bool:
         return self.client_description == TIMED_OUT

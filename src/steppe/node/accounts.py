@@ -30,3 +30,12 @@ def find_account(user: str) -> Account | None:
         raise Invalid(f'Only an agent that runs as root can run a task as "{user}". Remove the task\'s `user`.')
     groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
     return Account(entry.pw_name, entry.pw_dir, entry.pw_uid, entry.pw_gid, groups)
+
+
+def account_of(driver: str, user: str) -> Account | None:
+    """The host's account that a task's processes have. A container's user is the image's, and not the host's."""
+    if driver != "exec":
+        return find_account(user) if driver == "raw_exec" else None
+    if os.geteuid() != 0:
+        return find_account(user)
+    return find_account(user or "nobody") or Account("root", "/", 0, 0, [0])

@@ -38,6 +38,8 @@ class CheckRecord(msgspec.Struct, frozen=True):
     time_ns: int = 0
     passing_since_ns: int | None = None
     failures: int = 0  # in a row, after the grace
+    up: bool = False  # whether its service is listed, which lags by the check's thresholds
+    dissent: int = 0  # results in a row that say otherwise
 
 
 def recorded(record: CheckRecord, check: Check, outcome: Outcome, now_ns: int) -> CheckRecord:
@@ -51,8 +53,15 @@ def recorded(record: CheckRecord, check: Check, outcome: Outcome, now_ns: int) -
         and not passes(warnings_too=restart.ignore_warnings)
     )
     passing = passes(warnings_too=check.on_update == "ignore_warnings")
+    dissent = record.dissent + 1 if passes(warnings_too=False) != record.up else 0
+    turns = dissent >= max(1, check.failures_to_fail if record.up else check.successes_to_pass)
+    up = record.up != turns
+    if check.failures_to_fail > 1 or check.successes_to_pass > 1:
+        passing = up or (passing and outcome.status == "warning")
     return replace(
         record,
+        up=up,
+        dissent=0 if turns else dissent,
         latest=outcome,
         time_ns=now_ns,
         passing_since_ns=(record.passing_since_ns or now_ns) if passing else None,
@@ -67,6 +76,7 @@ def calls_for_restart(record: CheckRecord, check: Check) -> bool:
 class Checker:
     def __init__(self, execute: Execute, changed: Callable[[], None], unhealthy: Callable[[Probe], None]) -> None:
         self._execute = execute
+        self._since_ns = time.time_ns()
         self._changed = changed
         self._unhealthy = unhealthy
         self._loops: dict[str, tuple[Probe, asyncio.Task[None]]] = {}
@@ -80,8 +90,14 @@ class Checker:
                 del self._loops[id], self._records[id]
         for probe in probes:
             if probe.id not in self._loops:
-                self._records[probe.id] = CheckRecord(time.time_ns())
+                self._records[probe.id] = CheckRecord(time.time_ns(), up=self.is_up(probe))
                 self._loops[probe.id] = probe, asyncio.create_task(self._repeat(probe))
+
+    def is_up(self, probe: Probe) -> bool:
+        """A task that an earlier agent started keeps its listing until it fails a check."""
+        if probe.id in self._loops and self._loops[probe.id][0] == probe:
+            return self._records[probe.id].up
+        return probe.check.initial_status == "passing" or 0 < probe.task_start_ns < self._since_ns
 
     def standings(self) -> list[CheckStanding]:
         return [
@@ -100,7 +116,7 @@ class Checker:
             record = self._records[probe.id] = recorded(before, probe.check, outcome, time.time_ns())
             if calls_for_restart(record, probe.check):
                 self._unhealthy(probe)
-            elif record.passing_since_ns != before.passing_since_ns:
+            elif (record.passing_since_ns, record.up) != (before.passing_since_ns, before.up):
                 self._changed()
             await asyncio.sleep(probe.check.interval_ns / SECOND)
 
@@ -154,6 +170,7 @@ async def _request(probe: Probe) -> Outcome:
             headers=[(name, value) for name, values in check.headers.items() for value in values],
             data=check.body.encode() or None,
             ssl=not check.tls_skip_verify,
+            server_hostname=check.tls_server_name or None,
             allow_redirects=False,  # it could lead to a host that nobody configured
         ) as response,
     ):

@@ -2,17 +2,23 @@
 
 import asyncio
 import contextlib
+import ctypes  # noqa: F401 (`take_place` needs it between fork and exec, where an import could deadlock)
 import fcntl
 import os
 import signal
+import subprocess
 import termios
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from steppe.model.errors import Invalid
-from steppe.node.accounts import Account
 from steppe.node.descriptors import readable, writable
+from steppe.node.supervisor import take_place
+
+if TYPE_CHECKING:
+    from steppe.node.supervisor import Place
 
 Sink = Callable[[bytes], Awaitable[None]]
 
@@ -111,7 +117,7 @@ async def _cancel(*futures: asyncio.Future[Any]) -> None:
 
 @contextlib.asynccontextmanager
 async def run_locally(
-    arguments: Sequence[str], environment: dict[str, str], folder: Path, account: Account | None, *, tty: bool
+    arguments: Sequence[str], environment: dict[str, str], folder: Path, place: "Place", *, tty: bool
 ) -> AsyncIterator[Command]:
     """Leaving the block kills the command and its process group, unless it has exited."""
     with contextlib.ExitStack() as ours:
@@ -119,8 +125,8 @@ async def run_locally(
             if tty:
                 terminal, inside = os.openpty()
                 termios.tcsetwinsize(terminal, _DEFAULT_SIZE)
-                if account:
-                    os.fchown(inside, account.uid, -1)
+                if place["user"]:
+                    os.fchown(inside, place["user"][0], -1)
                 ends = [(os.dup(terminal), inside), (terminal, os.dup(inside))]
                 environment = {"TERM": "xterm"} | environment
             else:
@@ -140,14 +146,11 @@ async def run_locally(
                     env=environment,
                     cwd=folder,
                     start_new_session=True,
-                    preexec_fn=_take_terminal if tty else None,
-                    user=account.uid if account else None,
-                    group=account.gid if account else None,
-                    extra_groups=account.groups if account else None,
+                    preexec_fn=partial(_settle, place, tty=tty) if tty or any(place.values()) else None,
                 )
             except BaseException as error:
                 os.close(stdin)
-                if isinstance(error, OSError | ValueError):
+                if isinstance(error, OSError | ValueError | subprocess.SubprocessError):
                     raise Invalid(f'Cannot run "{arguments[0]}": {getattr(error, "strerror", error)}.') from None
                 raise
         command = _LocalCommand(process, stdin, outputs, tty=tty)
@@ -161,8 +164,10 @@ async def run_locally(
                     await process.wait()
 
 
-def _take_terminal() -> None:
-    """In the child: make Ctrl-C and job control work, whatever signals the agent was started ignoring."""
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
+def _settle(place: "Place", *, tty: bool) -> None:
+    """In the child. Ctrl-C and job control must work, whatever signals the agent was started ignoring."""
+    if tty:
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+    take_place(place)

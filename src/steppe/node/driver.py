@@ -1,27 +1,76 @@
 """What the agent needs of a task driver. Everything above this knows nothing of processes."""
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
 
+from steppe.model.allocation import Allocation
+from steppe.model.capabilities import ALL, NUMBERS, capability
 from steppe.model.errors import Invalid, did_you_mean
 from steppe.model.task import Task
 from steppe.node.commands import Command
+from steppe.node.environment import Scope
 from steppe.node.folders import AllocationFolder
+from steppe.node.progress import GroupNetwork as GroupNetwork
+
+_MEBIBYTE = 1024 * 1024
+
+
+class Limits(msgspec.Struct, frozen=True):
+    cpu_mhz: int  # a share of the time when the CPUs are busy, and no ceiling
+    memory_mb: int
+    memory_max_mb: int  # at which it is killed; 0 for never
+    cores: tuple[int, ...] = ()  # by number
+
+
+class Mount(msgspec.Struct, frozen=True):
+    source: str
+    target: str
+    read_only: bool = False
+    propagation: str = "private"
+    selinux_label: str = ""
 
 
 class Launch(msgspec.Struct, frozen=True):
     """One run of one task: from a start to the exit that follows."""
 
+    allocation: Allocation
     task: Task
     folder: AllocationFolder
     run_folder: Path  # names the run; the driver keeps there what it needs to find the run again
-    environment: dict[str, str]
-    config: dict[str, Any]  # interpolated
+    scope: Scope
+    config: dict[str, Any]  # interpolated, and checked as `jobspec.drivers` says
+    limits: Limits
+    mounts: tuple[Mount, ...]
+    network: GroupNetwork | None
+    note: Callable[[str], None]  # adds an event to the task
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return self.scope.environment
+
+    @property
+    def task_folder(self) -> Path:
+        return self.folder.task(self.task.name)
+
+    @property
+    def gpus(self) -> list[str]:
+        return self.allocation.gpus_of(self.task.name)
+
+    @property
+    def log_limits(self) -> tuple[int, int]:
+        """How many files, and the bytes in each."""
+        return max(self.task.logs.max_files, 1), max(self.task.logs.max_file_mb, 1) * _MEBIBYTE
+
+
+class Fitness(msgspec.Struct, frozen=True):
+    healthy: bool
+    description: str
+    attributes: dict[str, str] = {}  # under "driver.NAME."
 
 
 class Exit(msgspec.Struct, frozen=True):
@@ -29,6 +78,7 @@ class Exit(msgspec.Struct, frozen=True):
     code: int
     signal: int = 0
     message: str = ""  # why the code is not the task's own
+    out_of_memory: bool = False
 
     @property
     def succeeded(self) -> bool:
@@ -53,6 +103,10 @@ class StartFailure(Exception):
 
 class Run(Protocol):
     @property
+    def address(self) -> str:
+        """Its own, if the driver has given it one."""
+
+    @property
     def alive(self) -> bool: ...
 
     async def started(self) -> int | None:
@@ -74,6 +128,12 @@ class Run(Protocol):
 
 
 class TaskDriver(Protocol):
+    async def examine(self) -> Fitness:
+        """Whether it can run tasks just now. This is asked from time to time."""
+
+    async def fetch(self, launch: Launch) -> None:
+        """Whatever is slow and comes before a start. It may be cancelled, and raises as `start` does."""
+
     async def start(self, launch: Launch) -> Run:
         """Raises `Invalid` for a mistake in the task's `config`, and `StartFailure` otherwise."""
 
@@ -82,6 +142,32 @@ class TaskDriver(Protocol):
 
     async def measure(self) -> dict[Path, Reading]:
         """Each live run's use, by its `run_folder`."""
+
+
+class Networks(Protocol):
+    """Gives a group in bridge mode its own network. Both calls may be repeated, and raise `StartFailure`."""
+
+    async def open(
+        self, allocation: Allocation, scopes: Mapping[str, Scope], known: GroupNetwork | None
+    ) -> GroupNetwork:
+        """`scopes` are by task, with the group's under the empty name."""
+
+    async def close(self, allocation_id: str) -> None: ...
+
+
+def capabilities_for(config: Mapping[str, Any], usual: Collection[str], allowed: Collection[str]) -> list[str]:
+    """The `usual` ones that the node allows, less `cap_drop`, with `cap_add`."""
+
+    def named(spellings: Collection[str]) -> set[str]:
+        names = set(map(capability, spellings))
+        return set(NUMBERS) if ALL in names else names
+
+    added = named(config.get("cap_add", ()))
+    if refused := sorted(added - named(allowed)):
+        raise Invalid(
+            f"This node does not allow the capabilities {', '.join(refused)}. See `allow_caps` in its plugin."
+        )
+    return sorted(named(usual) & named(allowed) - named(config.get("cap_drop", ())) | added)
 
 
 def signal_number(name: str) -> int:

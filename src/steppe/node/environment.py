@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from steppe.model.allocation import Allocation
 from steppe.model.errors import Invalid
+from steppe.model.group import PortRequest
 from steppe.model.node import Node
 from steppe.model.task import Task
 from steppe.node.folders import AllocationFolder
@@ -16,6 +18,7 @@ from steppe.node.folders import AllocationFolder
 WITHHELD = frozenset(
     {
         "STEPPE_TOKEN",
+        "STEPPE_JOIN_TOKEN",
         "NOMAD_TOKEN",
         "NOMAD_LICENSE",
         "CONSUL_TOKEN",
@@ -85,20 +88,45 @@ class Scope(msgspec.Struct, frozen=True):
         return reference[0] if value is None else value  # anything else may be a shell's variable
 
 
-def scope_of(host: Host, allocation: Allocation, folder: AllocationFolder, task: Task | None) -> Scope:
-    inherited = {name: value for name, value in host.environment.items() if name not in WITHHELD}
-    given = inherited | _identity(host, allocation) | _ports(host, allocation) | _gang(allocation)
-    given["NOMAD_ALLOC_DIR"] = str(folder.shared)
+class Mapped(msgspec.Struct, frozen=True):
+    """One of an allocation's ports."""
+
+    address: str
+    outside: int
+    inside: int
+
+
+def scope_of(
+    host: Host, allocation: Allocation, folder: AllocationFolder, task: Task | None, rendered: Mapping[str, str] = {}
+) -> Scope:
+    """`rendered` is what its templates add. Only a raw_exec task has the agent's environment and paths."""
+    on_host = task is None or task.driver == "raw_exec"
+    given = {name: value for name, value in host.environment.items() if on_host and name not in WITHHELD}
+    given |= _identity(host, allocation) | _ports(host, allocation, task) | _gang(allocation)
+    given["NOMAD_ALLOC_DIR"] = str(folder.shared) if on_host else "/alloc"
     if task:
-        given |= {
-            "NOMAD_TASK_NAME": task.name,
-            "NOMAD_TASK_DIR": str(folder.task(task.name) / "local"),
-            "NOMAD_SECRETS_DIR": str(folder.task(task.name) / "secrets"),
-            "NOMAD_CPU_LIMIT": str(task.resources.cpu),
-            "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
-        }
+        home = folder.task(task.name) if on_host else Path("/")
+        given |= {"NOMAD_TASK_DIR": str(home / "local"), "NOMAD_SECRETS_DIR": str(home / "secrets")}
+        given |= {"NOMAD_TASK_NAME": task.name} | _resources(host, allocation, task)
     given |= _meta(Scope(host, given), allocation, task)
-    return Scope(host, given | _own_variables(Scope(host, given), task.env if task else {}))
+    return Scope(
+        host, given | _own_variables(Scope(host, given | dict(rendered)), task.env if task else {}) | dict(rendered)
+    )
+
+
+def mapped_ports(host: Host, allocation: Allocation, task: Task | None = None) -> dict[str, Mapped]:
+    """By label. A task also knows the ports of its own `network` block by their short labels, and its `port_map`."""
+    machine, requests = host.node.fingerprint, {each.label: each for each in allocation.group.ports}
+    port_map = {label: to for block in task.config.get("port_map", ()) for label, to in block.items()} if task else {}
+    found, own = {}, {}
+    for port in allocation.ports:
+        request = requests.get(port.label) or PortRequest(port.label)
+        ip = machine.host_networks.get(request.host_network, machine.address)
+        found[port.label] = Mapped(ip, port.value, port.to if port.to > 0 else port.value)
+        if task and request.task in ("", task.name):
+            to = port_map.get(request.own_label)
+            own[request.own_label] = Mapped(ip, port.value, to) if isinstance(to, int) else found[port.label]
+    return found | own
 
 
 def address(ip: str, port: int) -> str:
@@ -121,22 +149,35 @@ def _identity(host: Host, allocation: Allocation) -> dict[str, str]:
     } | ({"NOMAD_JOB_PARENT_ID": job.parent_id} if job.parent_id else {})
 
 
-def _ports(host: Host, allocation: Allocation) -> dict[str, str]:
-    ip = host.node.fingerprint.address
+def _resources(host: Host, allocation: Allocation, task: Task) -> dict[str, str]:
+    resources, machine = task.resources, host.node.fingerprint
+    variables = {
+        "NOMAD_CPU_LIMIT": str(resources.cores * machine.core_mhz or resources.cpu),
+        "NOMAD_MEMORY_LIMIT": str(resources.memory_mb),
+    }
+    if allocation.oversubscribed and resources.memory_max_mb:
+        variables["NOMAD_MEMORY_MAX_LIMIT"] = str(resources.memory_max_mb)
+    if any(each.type == "gpu" for each in machine.devices):  # a task that was granted none sees none
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(allocation.gpus_of(task.name))
+        variables["NVIDIA_VISIBLE_DEVICES"] = variables["CUDA_VISIBLE_DEVICES"] or "void"
+    return variables
+
+
+def _ports(host: Host, allocation: Allocation, task: Task | None) -> dict[str, str]:
     variables: dict[str, str] = {}
-    for port in allocation.ports:
-        label, inside = _shell_name(port.label), str(port.to if port.to > 0 else port.value)
+    for given, port in mapped_ports(host, allocation, task).items():
+        label, outside = _shell_name(given), address(port.address, port.outside)
         variables |= {
-            f"NOMAD_IP_{label}": ip,
-            f"NOMAD_PORT_{label}": inside,
-            f"NOMAD_ADDR_{label}": address(ip, port.value),
-            f"NOMAD_HOST_PORT_{label}": str(port.value),
+            f"NOMAD_IP_{label}": port.address,
+            f"NOMAD_PORT_{label}": str(port.inside),
+            f"NOMAD_ADDR_{label}": outside,
+            f"NOMAD_HOST_PORT_{label}": str(port.outside),
         }
-        for spelling in (label, port.label):  # Nomad leaves a dash in these three, where a shell cannot read it
+        for spelling in (label, given):  # Nomad leaves a dash in these three, where a shell cannot read it
             variables |= {
-                f"NOMAD_HOST_IP_{spelling}": ip,
-                f"NOMAD_HOST_ADDR_{spelling}": address(ip, port.value),
-                f"NOMAD_ALLOC_PORT_{spelling}": inside,
+                f"NOMAD_HOST_IP_{spelling}": port.address,
+                f"NOMAD_HOST_ADDR_{spelling}": outside,
+                f"NOMAD_ALLOC_PORT_{spelling}": str(port.inside),
             }
     return variables
 

@@ -9,16 +9,20 @@ import shutil
 import signal
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
-from steppe.config.settings import AgentSettings, NodeSettings
+from steppe.config.settings import AgentSettings, HostNetwork, NodeSettings
 from steppe.model.errors import Invalid
 from steppe.model.group import Size
-from steppe.model.node import Driver, Fingerprint
+from steppe.model.node import Driver, Fingerprint, HostVolume
+from steppe.node.bridge import can_bridge
+from steppe.node.driver import Fitness
+from steppe.node.gpus import find_gpus
 
 NOMAD_VERSION = "1.11.3"  # whose jobs this node runs; they constrain on `nomad.version`
 FALLBACK_MHZ = 2000  # for a core whose speed the machine does not tell, as on many ARM and virtual ones
@@ -26,7 +30,7 @@ _MEBIBYTE = 1024 * 1024
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i386": "386", "i686": "386", "armv7l": "arm"}
 
 
-def fingerprint(settings: AgentSettings, node: NodeSettings, folder: Path, drivers: Iterable[str]) -> Fingerprint:
+def fingerprint(settings: AgentSettings, node: NodeSettings, folder: Path) -> Fingerprint:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     mhz = _core_mhz()
     compute = node.cpu_total_compute or cores * mhz
@@ -57,7 +61,7 @@ def fingerprint(settings: AgentSettings, node: NodeSettings, folder: Path, drive
         "unique.network.ip-address": address,
         "unique.storage.bytestotal": disk_bytes,
         "unique.storage.volume": volume_of(folder)[0],
-    } | {f"driver.{name}": "1" for name in drivers}
+    }
     return Fingerprint(
         name=settings.name or system.node,
         capacity=Size(compute, memory_bytes // _MEBIBYTE, disk_bytes // _MEBIBYTE),
@@ -67,15 +71,29 @@ def fingerprint(settings: AgentSettings, node: NodeSettings, folder: Path, drive
         pool=node.node_pool,
         attributes={name: str(value) for name, value in attributes.items() if value != ""},
         meta=node.meta,
-        drivers={name: Driver(description="Healthy") for name in drivers},
-        devices=node.devices,
+        devices=(*node.devices, *find_gpus(node.gpus)),
         cores=cores,
         address=address,
         interface=interface,
         min_dynamic_port=node.min_dynamic_port,
         max_dynamic_port=node.max_dynamic_port,
         reserved_ports=node.reserved_ports,
+        host_volumes=_host_volumes(node),
+        host_networks={name: _host_address(name, each) for name, each in node.host_networks.items()},
     )
+
+
+def with_drivers(machine: Fingerprint, fitness: Mapping[str, Fitness]) -> Fingerprint:
+    attributes = dict(machine.attributes)
+    for name, each in fitness.items():
+        if each.healthy:
+            attributes |= {f"driver.{name}": "1"} | {
+                f"driver.{name}.{key}": text for key, text in each.attributes.items()
+            }
+    if "driver.docker" in attributes or can_bridge():
+        attributes["network.bridge"] = "true"
+    drivers = {name: Driver(each.healthy, each.description) for name, each in fitness.items()}
+    return replace(machine, attributes=attributes, drivers=drivers)
 
 
 def boot_id() -> str:
@@ -121,18 +139,34 @@ def _operating_system() -> tuple[str, str]:
     return release["ID"], exact or release.get("VERSION_ID", "")
 
 
+def _host_volumes(node: NodeSettings) -> dict[str, HostVolume]:
+    for name, volume in node.host_volumes.items():
+        if not Path(volume.path).exists():
+            raise Invalid(f'The host_volume "{name}" is at {volume.path}, which does not exist. Create it.')
+    return node.host_volumes
+
+
+def _addresses() -> dict[str, list[ipaddress.IPv4Address | ipaddress.IPv6Address]]:
+    """By interface, with those of version 4 first."""
+    found = {}
+    for name, entries in psutil.net_if_addrs().items():
+        texts = (entry.address for entry in entries if entry.family in (socket.AF_INET, socket.AF_INET6))
+        every = (ipaddress.ip_address(text.partition("%")[0]) for text in texts)
+        found[name] = sorted((ip for ip in every if not ip.is_link_local), key=lambda ip: ip.version)
+    return found
+
+
+def _host_address(name: str, wanted: HostNetwork) -> str:
+    for interface, addresses in _addresses().items():
+        for ip in addresses if wanted.interface in ("", interface) else ():
+            if not wanted.cidr or ip in ipaddress.ip_network(wanted.cidr, strict=False):
+                return str(ip)
+    raise Invalid(f'No address of this machine matches the host_network "{name}". Correct its `cidr` or `interface`.')
+
+
 def _network(wanted: str, *, loopback: bool) -> tuple[str, str]:
     """The interface that tasks' ports are on, and its address."""
-    addresses = {}
-    for name, entries in psutil.net_if_addrs().items():
-        usable = [
-            ip
-            for entry in entries
-            if entry.family in (socket.AF_INET, socket.AF_INET6)
-            if not (ip := ipaddress.ip_address(entry.address.partition("%")[0])).is_link_local
-        ]
-        if usable:
-            addresses[name] = min(usable, key=lambda ip: ip.version)
+    addresses = {name: each[0] for name, each in _addresses().items() if each}
     if wanted:
         if wanted not in addresses:
             raise Invalid(f'The network_interface "{wanted}" has no address here. Use one of: {", ".join(addresses)}.')

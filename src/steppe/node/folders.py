@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import posixpath
 import shutil
 import stat
 from pathlib import Path, PurePosixPath
@@ -12,10 +13,18 @@ import msgspec
 from steppe.model.errors import Forbidden, Invalid, NotFound
 from steppe.model.group import Group
 from steppe.model.task import Task
-from steppe.node.accounts import find_account
+from steppe.node.accounts import account_of
+from steppe.node.confined import Owner, folder_within, write_within
 
 SHARED = "alloc"
 LOGS = f"{SHARED}/logs"
+# Of a task's folder, and its local, secrets and tmp. An exec task has the first as its root, where the sticky bit keeps
+# it from moving mount points. A container's user may be anyone, so there the first keeps the host's users out.
+_MODES = {
+    "raw_exec": (0o755, 0o755, 0o700, 0o1777),
+    "exec": (0o1777, 0o755, 0o700, 0o1777),
+    "docker": (0o700, 0o777, 0o777, 0o1777),
+}
 
 
 def check_name(name: str) -> None:
@@ -37,32 +46,49 @@ class AllocationFolder(msgspec.Struct, frozen=True):
     def task(self, name: str) -> Path:
         return self.root / name
 
-    def build(self, group: Group, payload: bytes) -> None:
+    def steps(self, task: str, path: str) -> tuple[str, ...]:
+        """From the root to what a task means by a path, whether as it sees that or as the host does."""
+        if PurePosixPath(path).is_relative_to(self.root):
+            path = f"../{PurePosixPath(path).relative_to(self.root)}"
+        path = posixpath.normpath(path.lstrip("/"))
+        found = tuple(posixpath.normpath(path if path.split("/")[0] == SHARED else f"{task}/{path}").split("/"))
+        if found[0] not in (task, SHARED) or "\0" in path:
+            raise Invalid(f'"{path}" is outside the task\'s folder. Put it under local/, secrets/ or ../alloc/.')
+        return found
+
+    def build(self, group: Group, payload: bytes, heritage: "AllocationFolder | None" = None) -> None:
         """Call this only before any task has run: afterwards a task could have swapped a folder for a link."""
-        _make(self.root, 0o755)
+        # Only raw_exec tasks come this way. The others are handed their folders by whatever isolates them.
+        _make(self.root, 0o711 if any(task.user and task.driver == "raw_exec" for task in group.tasks) else 0o700)
         # Tasks of different users share these. The sticky bit keeps them from replacing the logs.
         for folder, mode in (("", 0o1777), ("logs", 0o1777), ("data", 0o777), ("tmp", 0o777)):
             _make(self.shared / folder, mode)
         for task in group.tasks:
             check_name(task.name)
-            self._build_task(task, payload)
+            self._build_task(task)
+        if heritage:
+            self._inherit(heritage, [(SHARED, "data"), *((task.name, "local") for task in group.tasks)])
+        for task in group.tasks:
+            if task.payload_file and payload:
+                steps = self.steps(task.name, f"local/{task.payload_file}")
+                write_within(self.root, steps, payload, 0o644, owner_of(task))
 
-    def _build_task(self, task: Task, payload: bytes) -> None:
+    def _build_task(self, task: Task) -> None:
         home = self.task(task.name)
-        for folder, mode in (("", 0o755), ("local", 0o755), ("secrets", 0o700), ("tmp", 0o1777)):
+        for folder, mode in zip(("", "local", "secrets", "tmp"), _MODES[task.driver], strict=True):
             _make(home / folder, mode)
-        if task.payload_file and payload:
-            target = Path(os.path.normpath(home / "local" / task.payload_file.lstrip("/")))
-            if home not in target.parents:
-                raise Invalid(f'The dispatch_payload file "{task.payload_file}" is outside the task\'s folder.')
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as file:
-                file.write(payload)
-                file.flush()
-                os.fsync(file.fileno())
-        if account := find_account(task.user):
-            for path in (home, *home.rglob("*")):
-                os.chown(path, account.uid, account.gid)
+            if folder or task.driver == "raw_exec":
+                os.chown(home / folder, *owner_of(task))
+
+    def _inherit(self, heritage: "AllocationFolder", folders: list[tuple[str, str]]) -> None:
+        for parent, name in folders:
+            with (
+                contextlib.suppress(FileNotFoundError),
+                folder_within(heritage.root, [parent], create=False) as source,
+            ):
+                target = self.root / parent / name
+                if stat.S_ISDIR(os.lstat(name, dir_fd=source).st_mode) and not any(target.iterdir()):
+                    os.rename(name, target, src_dir_fd=source)
 
     def open(self, path: str) -> int:
         """A descriptor for a file or folder in here that is not a secret, wherever `..` and links lead."""
@@ -81,6 +107,11 @@ class AllocationFolder(msgspec.Struct, frozen=True):
         except OSError as error:
             kind = Forbidden if error.errno in (errno.EACCES, errno.EPERM) else Invalid
             raise kind(f'Cannot open "{path}": {error.strerror}.') from None
+
+
+def owner_of(task: Task) -> Owner:
+    account = account_of(task.driver, task.user)
+    return (account.uid, account.gid) if account else (-1, -1)
 
 
 def _make(folder: Path, mode: int) -> None:

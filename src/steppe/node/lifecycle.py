@@ -115,6 +115,15 @@ def ask_restart(allocation: Allocation, progress: Progress, name: str, *, all_ta
     return progress
 
 
+def restart_for_template(progress: Progress, name: str, now_ns: int) -> Progress:
+    """It costs no attempt either."""
+    task = progress.task(name)
+    if not task.active or task.ending or progress.stop:
+        return progress
+    cause = event("Restart Signaled", now_ns, "Template with change_mode restart re-rendered", "restart_reason")
+    return progress.having(replace(task, ending=Ending("restart", now_ns)).noting(cause))
+
+
 def restart_unhealthy(allocation: Allocation, progress: Progress, name: str, check: str, now_ns: int) -> Progress:
     """A check has failed too often, which counts as a failure of its task, or of the main tasks and sidecars."""
     cause = event("Restart Signaled", now_ns, f'healthcheck: check "{check}" unhealthy', "restart_reason")

@@ -18,6 +18,14 @@ class Ending(Record, frozen=True):
     signalled: bool = False
 
 
+class GroupNetwork(Record, frozen=True):
+    """The network that the tasks of a group in bridge mode share."""
+
+    namespace: str  # a path that a process can join
+    address: str
+    container: str = ""  # that holds it open, if the engine made it
+
+
 class TaskProgress(Record, frozen=True):
     name: str
     phase: Literal["waiting", "starting", "running", "dead"] = "waiting"
@@ -28,6 +36,9 @@ class TaskProgress(Record, frozen=True):
     ending: Ending | None = None
     attempts: int = 0  # restarts in the restart policy's current interval
     interval_start_ns: int = 0
+    prepared: bool = False  # its artifacts have been fetched and its templates rendered
+    cores: tuple[int, ...] = ()  # that its run has to itself
+    address: str = ""  # that its driver gave its run
 
     failed: bool = False
     restarts: int = 0
@@ -82,6 +93,7 @@ class Progress(Record, frozen=True):
     health: Health | None = None
     deployment_id: str = ""  # the one that `health` is about
     began_ns: int = 0  # when its first task set out to start; `max_run_duration` counts from then
+    network: GroupNetwork | None = None
 
     @property
     def ended(self) -> bool:

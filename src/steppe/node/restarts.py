@@ -14,11 +14,11 @@ from steppe.node.driver import Exit
 from steppe.node.progress import Stop, TaskProgress, event
 
 
-def after_start(task: TaskProgress, time_ns: int) -> TaskProgress:
+def after_start(task: TaskProgress, time_ns: int, address: str = "") -> TaskProgress:
     if task.phase == "running":  # found again by a restarted agent
         return task
     started = event("Started", time_ns, "Task started by client")
-    return replace(task, phase="running", start_time_ns=time_ns).noting(started)
+    return replace(task, phase="running", start_time_ns=time_ns, address=address).noting(started)
 
 
 def after_no_start(task: TaskProgress) -> TaskProgress:
@@ -91,10 +91,10 @@ def _give_up(task: TaskProgress, reason: str, now_ns: int) -> TaskProgress:
 
 def _terminated(exit: Exit) -> TaskEvent:
     message = f"Exit Code: {exit.code}"
-    details = {"exit_code": str(exit.code), "signal": str(exit.signal), "oom_killed": "false"}
+    details = {"exit_code": str(exit.code), "signal": str(exit.signal), "oom_killed": str(exit.out_of_memory).lower()}
     if exit.signal:
         message += f", Signal: {exit.signal}"
-    if exit.message:
-        message += f', Exit Message: "{exit.message}"'
-        details["exit_message"] = exit.message
+    if cause := "OOM Killed" if exit.out_of_memory else exit.message:
+        message += f', Exit Message: "{cause}"'
+        details["exit_message"] = cause
     return TaskEvent("Terminated", exit.time_ns, message, exit.code, exit.signal, details=details)

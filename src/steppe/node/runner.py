@@ -8,44 +8,40 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from random import Random
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from steppe.link.calls import CheckResult
 from steppe.model.allocation import Allocation, AllocationReport, TaskEvent
 from steppe.model.base import SECOND
-from steppe.model.errors import Conflict, Invalid, Refusal, Unavailable
-from steppe.model.task import Task
+from steppe.model.errors import Conflict, Invalid, Unavailable
 from steppe.node import health, lifecycle, restarts, services
 from steppe.node.checks import Checker
 from steppe.node.commands import Command
-from steppe.node.driver import Launch, Run, StartFailure, TaskDriver, signal_number
-from steppe.node.environment import Host, Scope, scope_of
+from steppe.node.driver import Launch, Run, StartFailure, signal_number
 from steppe.node.folders import AllocationFolder, remove_tree
-from steppe.node.progress import Progress, Stop, TaskProgress, event
+from steppe.node.preparation import Premises, Preparation, SetupFailure
+from steppe.node.progress import GroupNetwork, Progress, Stop, TaskProgress, event
 from steppe.node.store import Store
 
 _RETRY_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
 
-class Site(Protocol):
+class Site(Premises, Protocol):
     """What an allocation needs of its node."""
 
-    host: Host
     store: Store
-    drivers: Mapping[str, TaskDriver]
     boot_id: str
-    max_kill_timeout_ns: int
     rng: Random
 
     def awaited(self, allocation: Allocation) -> list[str]:
-        """Those of its `awaits` that have yet to end here."""
+        """The allocations that must end here before it starts."""
 
     def report(self, report: AllocationReport) -> None: ...
 
@@ -68,8 +64,8 @@ class AllocationRunner:
         self._runs: dict[str, Run] = {}
         self._attended: set[str] = set()
         self._spent: list[Path] = []  # the folders of runs whose end is yet to be saved
-        self._build: asyncio.Future[None] | None = None
-        self._scopes: dict[str, Scope] = {}
+        self._preparation = Preparation(site, self, self.folder)
+        self._preparing: dict[str, asyncio.Task[Launch]] = {}
         self._watched_since_ns = 0
         self._checker = Checker(self.execute, self.wake, self._restart_unhealthy)
         self._wake = asyncio.Event()
@@ -94,7 +90,7 @@ class AllocationRunner:
         self.host_changed()
 
     def host_changed(self) -> None:
-        self._scopes.clear()
+        self._preparation.forget_scopes()
         self.wake()
 
     def stop(self, stop: Stop, cause: TaskEvent | None = None) -> None:
@@ -112,11 +108,11 @@ class AllocationRunner:
         for each in [task] if task else running:
             self._running(each).signal(number)
             sent = TaskEvent("Signaling", time.time_ns(), f"Task being sent signal {name}", details={"signal": name})
-            self._change(self.progress.task(each).noting(sent))
+            self.note(each, sent)
 
     def execute(self, task: str, command: Sequence[str], *, tty: bool = False) -> AbstractAsyncContextManager[Command]:
         run = self._running(task)
-        return run.execute(self._launch(self.progress.task(task)), command, tty=tty)
+        return run.execute(self._preparation.launch(task, self._run_folder(self.progress.task(task))), command, tty=tty)
 
     def check_results(self) -> tuple[CheckResult, ...]:
         return self._checker.results()
@@ -135,6 +131,21 @@ class AllocationRunner:
         remove_tree(self.folder.root)
         remove_tree(self._runs_folder)
 
+    # What its preparation and its templates ask
+
+    def note(self, task: str, happening: TaskEvent) -> None:
+        self._change(self.progress.task(task).noting(happening))
+
+    def amend(self, task: str, **fields: Any) -> None:
+        self._change(replace(self.progress.task(task), **fields))
+
+    def join(self, network: GroupNetwork) -> None:
+        self._become(replace(self.progress, network=network))
+
+    def restart_for_template(self, task: str) -> None:
+        if task not in self._preparing:  # or else it has yet to be given its environment
+            self._become(lifecycle.restart_for_template(self.progress, task, time.time_ns()))
+
     # The loop
 
     async def run(self) -> None:
@@ -149,6 +160,9 @@ class AllocationRunner:
                 while True:
                     self._wake.clear()
                     due_ns = self._decide()
+                    self._preparation.keep_templates()
+                    if self.progress.ended:
+                        await self._preparation.leave_network()
                     progress, report = self.progress, self._account(self._offer())
                     durable = await self._save()
                     if report != self._report:
@@ -163,9 +177,8 @@ class AllocationRunner:
                             await self._wake.wait()
         finally:
             self._checker.watch(())
-            self._scopes.clear()
+            self._preparation.stop()
             self._attended.clear()
-            self._build = None
             while self._runs:
                 self._runs.popitem()[1].release()
         self.ended.set()
@@ -174,7 +187,7 @@ class AllocationRunner:
         """Returns when to look again."""
         site, now_ns = self._site, time.time_ns()
         may_start = not self.unconfirmed and not site.awaited(self.allocation)
-        conditions = lifecycle.Conditions(now_ns, may_start, site.max_kill_timeout_ns, site.boot_id)
+        conditions = lifecycle.Conditions(now_ns, may_start, site.settings.max_kill_timeout_ns, site.boot_id)
         self.progress = lifecycle.advance(self.allocation, self.progress, conditions)
         self._checker.watch(self._offer().probes)
         if not (may_start and self._watched_since_ns):  # waiting for its room does not count against its deadline
@@ -212,9 +225,13 @@ class AllocationRunner:
                 elif durable:
                     self._attended.add(task.name)
                     attendants.create_task(self._attend(task.name, None))
+            elif task.ending and task.name in self._preparing:
+                self._preparing[task.name].cancel()
             elif task.ending and task.ending.signalled and task.name in self._runs:
                 number = signal_number(spec.kill_signal) if _is_signal(spec.kill_signal) else None
-                self._runs[task.name].stop(number, lifecycle.kill_timeout_ns(spec, self._site.max_kill_timeout_ns))
+                self._runs[task.name].stop(
+                    number, lifecycle.kill_timeout_ns(spec, self._site.settings.max_kill_timeout_ns)
+                )
 
     async def _recover(self, attendants: asyncio.TaskGroup) -> None:
         for spec, task in lifecycle.pairs(self.allocation, self.progress):
@@ -246,12 +263,19 @@ class AllocationRunner:
             if run is None:
                 run = self._runs[name] = await self._start(name)
             if (started_ns := await run.started()) is not None:
-                self._change(restarts.after_start(self.progress.task(name), started_ns))
+                self._change(restarts.after_start(self.progress.task(name), started_ns, run.address))
                 self._site.task_started()
             exit = await run.ended()
-        except _Unstarted as failure:
+        except _CalledOff:
+            task = restarts.after_no_start(self.progress.task(name))
+        except SetupFailure as failure:
             task = restarts.after_failed_start(
-                self.progress.task(name), spec, failure.cause, transient=False, now_ns=time.time_ns(), rng=rng
+                self.progress.task(name),
+                spec,
+                failure.cause,
+                transient=failure.transient,
+                now_ns=time.time_ns(),
+                rng=rng,
             )
         except StartFailure as failure:
             cause = event("Driver Failure", time.time_ns(), str(failure), "driver_error")
@@ -270,26 +294,19 @@ class AllocationRunner:
         self._change(task)
 
     async def _start(self, name: str) -> Run:
+        work = self._preparation.prepare(name, self._run_folder(self.progress.task(name)))
+        preparing = self._preparing[name] = asyncio.create_task(work)
         try:
-            await self._build_folder()
-        except (OSError, Refusal) as error:
-            raise _Unstarted(event("Setup Failure", time.time_ns(), str(error), "setup_error")) from None
+            await asyncio.wait([preparing])
+        finally:
+            self._preparing.pop(name).cancel()
+        if preparing.cancelled():
+            raise _CalledOff
+        launch = preparing.result()
         try:
-            launch = self._launch(self.progress.task(name))
-            if launch.task.kill_signal:
-                signal_number(launch.task.kill_signal)
-            if launch.task.driver not in self._site.host.node.fingerprint.drivers:
-                raise StartFailure(f'The driver "{launch.task.driver}" is not enabled on this node.')
             return await self._site.drivers[launch.task.driver].start(launch)
         except Invalid as error:
-            raise _Unstarted(event("Failed Validation", time.time_ns(), str(error), "validation_error")) from None
-
-    async def _build_folder(self) -> None:
-        if self._build is None and not self.progress.has_started:
-            group, payload = self.allocation.group, self.allocation.job.payload
-            self._build = asyncio.ensure_future(asyncio.to_thread(self.folder.build, group, payload))
-        if self._build:
-            await self._build
+            raise SetupFailure("Failed Validation", "validation_error", error) from None
 
     # Small steps
 
@@ -315,19 +332,8 @@ class AllocationRunner:
     def _run_folder(self, task: TaskProgress) -> Path:
         return self._runs_folder / f"{task.name}.{task.run}"
 
-    def _scope(self, task: Task | None) -> Scope:
-        name = task.name if task else ""
-        if name not in self._scopes:
-            self._scopes[name] = scope_of(self._site.host, self.allocation, self.folder, task)
-        return self._scopes[name]
-
-    def _launch(self, task: TaskProgress) -> Launch:
-        spec = lifecycle.find_task(self.allocation, task.name)
-        scope = self._scope(spec)
-        return Launch(spec, self.folder, self._run_folder(task), scope.environment, scope.fill_config(spec.config))
-
     def _offer(self) -> services.Offer:
-        return services.offer(self.allocation, self.progress, self._scope)
+        return services.offer(self.allocation, self.progress, self._preparation.scope, self._checker.is_up)
 
     def _account(self, offer: services.Offer) -> AllocationReport:
         progress = self.progress
@@ -354,11 +360,8 @@ def without_echoes(allocation: Allocation) -> Allocation:
     )
 
 
-class _Unstarted(Exception):
-    """A task that cannot start as it is written."""
-
-    def __init__(self, cause: TaskEvent) -> None:
-        self.cause = cause
+class _CalledOff(Exception):
+    """A task was stopped or restarted while it was being prepared."""
 
 
 def _is_signal(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from steppe.model.allocation import Allocation
 from steppe.model.service import Check, Registration, Service
 from steppe.model.task import Task
-from steppe.node.environment import Scope
+from steppe.node.environment import Mapped, Scope, mapped_ports
 from steppe.node.lifecycle import pairs
 from steppe.node.progress import Progress
 
@@ -32,36 +33,45 @@ class Offer(msgspec.Struct, frozen=True):
     probes: tuple[Probe, ...] = ()
 
 
-def offer(allocation: Allocation, progress: Progress, scope_of: Callable[[Task | None], Scope]) -> Offer:
+def offer(
+    allocation: Allocation,
+    progress: Progress,
+    scope_of: Callable[[Task | None], Scope],
+    is_up: Callable[[Probe], bool],
+) -> Offer:
+    """As Consul would, this lists a service of that provider only while its checks pass."""
     if progress.stop or progress.ended or not progress.has_started:
         return Offer()
     registrations: dict[str, Registration] = {}
     probes: list[Probe] = []
+    unlisted = set()
     for owner, services in _owners(allocation, progress):
         for service in services:
             scope = scope_of(owner)
-            registration = _registration(allocation, service, owner, scope)
+            locate = partial(_locate, allocation, progress, owner, scope)
+            registration = _registration(allocation, service, owner, scope, *locate(service.port, service.address_mode))
             if registration.id in registrations:  # the same name and port twice, with other tags
                 registration = replace(registration, id=f"{registration.id}-{len(registrations)}")
             registrations[registration.id] = registration
             for position, check in enumerate(service.checks):
                 task = owner.name if owner else check.task or service.task
-                on_host = check.address_mode == "host"
-                probes.append(
-                    Probe(
-                        id=hashlib.sha256(f"{registration.id} {position} {check.name}".encode()).hexdigest()[:32],
-                        check=_filled(check, scope),
-                        service=registration.name,
-                        group=allocation.name,
-                        task=task,
-                        address=scope.host.node.fingerprint.address if on_host else registration.address,
-                        port=_port(allocation, scope.fill(check.port or service.port)),
-                        task_start_ns=max(
-                            (each.start_time_ns for each in progress.tasks if task in ("", each.name)), default=0
-                        ),
-                    )
+                address, port = locate(check.port or service.port, check.address_mode)
+                probe = Probe(
+                    id=hashlib.sha256(f"{registration.id} {position} {check.name}".encode()).hexdigest()[:32],
+                    check=_filled(check, scope),
+                    service=registration.name,
+                    group=allocation.name,
+                    task=task,
+                    address=registration.address if service.address and not check.address_mode else address,
+                    port=port,
+                    task_start_ns=max(
+                        (each.start_time_ns for each in progress.tasks if task in ("", each.name)), default=0
+                    ),
                 )
-    return Offer(tuple(registrations.values()), tuple(probes))
+                probes.append(probe)
+                if service.provider == "consul" and not is_up(probe):
+                    unlisted.add(registration.id)
+    return Offer(tuple(each for each in registrations.values() if each.id not in unlisted), tuple(probes))
 
 
 def _owners(allocation: Allocation, progress: Progress) -> Iterator[tuple[Task | None, tuple[Service, ...]]]:
@@ -71,24 +81,36 @@ def _owners(allocation: Allocation, progress: Progress) -> Iterator[tuple[Task |
             yield spec, spec.services
 
 
-def _registration(allocation: Allocation, service: Service, owner: Task | None, scope: Scope) -> Registration:
+def _registration(
+    allocation: Allocation, service: Service, owner: Task | None, scope: Scope, address: str, port: int
+) -> Registration:
     name, label = scope.fill(service.name), scope.fill(service.port)
     tags = service.canary_tags if allocation.canary and service.canary_tags else service.tags
+    meta = service.canary_meta if allocation.canary and service.canary_meta else service.meta
     owner_name = owner.name if owner else f"group-{allocation.group_name}"
     return Registration(
         id=f"_nomad-task-{allocation.id}-{owner_name}-{name}-{label}",
         name=name,
-        address=scope.fill(service.address) or scope.host.node.fingerprint.address,
-        port=_port(allocation, label),
+        address=scope.fill(service.address) or address,
+        port=port,
         tags=tuple(map(scope.fill, tags)),
+        meta={scope.fill(key): scope.fill(value) for key, value in meta.items()},
     )
 
 
-def _port(allocation: Allocation, label: str) -> int:
-    for port in allocation.ports:
-        if port.label == label:
-            return port.value
-    return int(label) if label.isascii() and label.isdigit() else 0
+def _locate(
+    allocation: Allocation, progress: Progress, owner: Task | None, scope: Scope, label: str, mode: str
+) -> tuple[str, int]:
+    """The address and port: on the host, unless the mode asks for those inside a group's network or a container."""
+    label = scope.fill(label)
+    request = allocation.group.port(label, owner.name if owner else "")
+    ports = mapped_ports(scope.host, allocation, owner)
+    number = int(label) if label.isascii() and label.isdigit() else 0
+    port = ports.get(label) or ports.get(request.label if request else "")
+    port = port or Mapped(scope.host.node.fingerprint.address, number, number)
+    own = progress.task(owner.name).address if owner else ""
+    inside = own or (progress.network.address if progress.network else "")
+    return (inside, port.inside) if inside and mode in ("alloc", "driver") else (port.address, port.outside)
 
 
 def _filled(check: Check, scope: Scope) -> Check:
@@ -100,6 +122,7 @@ def _filled(check: Check, scope: Scope) -> Check:
         method=scope.fill(check.method),
         headers={scope.fill(name): tuple(map(scope.fill, values)) for name, values in check.headers.items()},
         body=scope.fill(check.body),
+        tls_server_name=scope.fill(check.tls_server_name),
         command=scope.fill(check.command),
         args=tuple(map(scope.fill, check.args)),
     )

@@ -43,7 +43,7 @@ class Supervisor:
 
     @classmethod
     def spawn(cls, run_folder: Path, task_folder: Path, spec: "Spec") -> Self:
-        run_folder.mkdir(parents=True)
+        run_folder.mkdir(parents=True, exist_ok=True)
         (run_folder / "spec").write_bytes(marshal.dumps(dict(spec)))
         with contextlib.ExitStack() as descriptors:
 
@@ -81,6 +81,10 @@ class Supervisor:
     def pid(self) -> int | None:
         """The supervisor's own, while it lives."""
         return int(self._status["claimed"]) if self.alive and "claimed" in self._status else None
+
+    @property
+    def task_pid(self) -> int:
+        return int(self._status["forked"].split()[0])
 
     @property
     def claimed(self) -> bool:

@@ -23,13 +23,19 @@ if TYPE_CHECKING:
     import signal
     from typing import NoReturn, TypedDict
 
+    class Place(TypedDict):
+        cgroups: list[str]
+        network: str  # the path of a namespace
+        cores: list[int]
+        user: tuple[int, int, list[int]] | None
+
     class Spec(TypedDict):
-        program: bytes
         arguments: list[bytes]
         environment: dict[bytes, bytes]
         folder: bytes
+        place: Place
         make_executable: bool
-        user: tuple[int, int, list[int]] | None
+        sandboxed: bool  # signals are for the process inside
         oom_score_adj: int
         logs: tuple[str, str, int, int] | None  # folder, task name, files to keep, bytes in each
 else:
@@ -39,6 +45,7 @@ _COMMANDS, _NEWS = 0, 1
 _READ_BYTES = 64 * 1024
 _WHOLE_LINE_BYTES = 32 * 1024  # a file this near to full ends with its current line, so no shorter line is split
 _PR_SET_CHILD_SUBREAPER = 36
+_CLONE_NEWNET = 0x40000000
 
 
 class RotatedLog:
@@ -66,6 +73,9 @@ class RotatedLog:
             if not self._complained:
                 self._complained = True
                 _complain(f"dropping output for {self._prefix}{self._number}: {error}")
+
+    def close(self) -> None:
+        os.close(self._file)
 
     def _rotate(self) -> None:
         full = self._file
@@ -109,7 +119,7 @@ def main() -> None:
             os.write(_NEWS, b".")
         except OSError:
             pass  # no agent is listening
-        code = os.waitstatus_to_exitcode(_attend(task, logs, child_ended))
+        code = os.waitstatus_to_exitcode(_attend(task, logs, child_ended, sandboxed=spec["sandboxed"]))
         _note(status, f"exited {code if code >= 0 else 128 - code} {max(-code, 0)} {time.time_ns()}")
         _kill(-task, signal.SIGKILL)
         _kill_descendants()
@@ -123,6 +133,35 @@ def start_ticks(pid: int) -> int:
     """With its id, this identifies a process within one boot. It is 0 if there is no such process, or no /proc."""
     fields = _stat_fields(pid)
     return int(fields[19]) if fields else 0
+
+
+def take_place(place: "Place") -> None:
+    """In a process that is about to become a task, or a command beside one."""
+    for folder in place["cgroups"]:
+        with open(f"{folder}/cgroup.procs", "wb", buffering=0) as file:
+            file.write(b"0")
+    if place["cores"]:
+        os.sched_setaffinity(0, place["cores"])
+    if place["network"]:
+        import ctypes
+
+        if ctypes.CDLL(None, use_errno=True).setns(os.open(place["network"], os.O_RDONLY), _CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    if place["user"]:
+        user, group, groups = place["user"]
+        os.setgroups(groups)
+        os.setgid(group)
+        os.setuid(user)
+
+
+def sandboxed_process(bubblewrap: int) -> int:
+    """The task's own, or 0. Bubblewrap's child is the sandbox's init, and the task is the first child of that."""
+    return min((each for init in _children(bubblewrap) for each in _children(init)), key=start_ticks, default=0)
+
+
+def _children(parent: int) -> list[int]:
+    pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return [pid for pid in pids if _stat_fields(pid)[1:2] == [b"%d" % parent]]
 
 
 def _stat_fields(pid: int) -> list[bytes]:
@@ -178,8 +217,8 @@ def _open_logs(spec: "Spec") -> tuple[dict[int, RotatedLog], list[int]]:
     for name in ("stdout", "stderr"):
         readable, writable = os.pipe()
         os.set_blocking(readable, False)
-        if spec["user"] and sys.platform == "linux":
-            os.fchown(writable, *spec["user"][:2])  # or the task could not open /dev/stdout
+        if sys.platform == "linux":
+            os.fchmod(writable, 0o666)  # or a task of another user could not open /dev/stdout
         logs[readable] = RotatedLog(folder, f"{task}.{name}", max_files, max_bytes)
         outputs.append(writable)
     return logs, outputs
@@ -213,18 +252,15 @@ def _become_task(spec: "Spec", outputs: list[int], status: int, errors: int) -> 
             _set_oom_score(spec["oom_score_adj"])
         doing = f"enter {os.fsdecode(spec['folder'])}"
         os.chdir(spec["folder"])
-        if spec["user"]:
-            doing = "change to the task's user"
-            user, group, groups = spec["user"]
-            os.setgroups(groups)
-            os.setgid(group)
-            os.setuid(user)
+        doing = "take the task's limits, network and user"
+        take_place(spec["place"])
         for target, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), *outputs)):
             os.dup2(descriptor, target)
-        doing = f"run {os.fsdecode(spec['program'])}"
+        program = spec["arguments"][0]
+        doing = f"run {os.fsdecode(program)}"
         if spec["make_executable"]:
-            os.chmod(spec["program"], os.stat(spec["program"]).st_mode | 0o111)
-        os.execve(spec["program"], spec["arguments"], spec["environment"])
+            os.chmod(program, os.stat(program).st_mode | 0o111)
+        os.execve(program, spec["arguments"], spec["environment"])
     except Exception as error:
         os.write(errors, f"Cannot {doing}: {getattr(error, 'strerror', error)}.".encode(errors="replace"))
     finally:
@@ -240,7 +276,7 @@ def _set_oom_score(score: int) -> None:
             raise
 
 
-def _attend(task: int, logs: dict[int, RotatedLog], child_ended: int) -> int:
+def _attend(task: int, logs: dict[int, RotatedLog], child_ended: int, *, sandboxed: bool) -> int:
     """Copy output and obey commands until the task's first process ends. Returns its wait status."""
     stopping = False
     kill_at: float | None = None
@@ -258,11 +294,12 @@ def _attend(task: int, logs: dict[int, RotatedLog], child_ended: int) -> int:
             else:
                 *lines, unread = (unread + os.read(_COMMANDS, _READ_BYTES)).split(b"\n")
                 for words in map(bytes.split, lines):
+                    target = (sandboxed and sandboxed_process(task)) or task
                     if words[0] == b"signal":
-                        _kill(task, int(words[1]))
+                        _kill(target, int(words[1]))
                     elif words[0] == b"stop" and not stopping:  # an agent that has restarted says it again
                         stopping, kill_at = True, time.monotonic() + float(words[2])
-                        _kill(task, int(words[1]))
+                        _kill(target, int(words[1]))
         if kill_at is not None and time.monotonic() >= kill_at:
             kill_at = None
             _kill(task, signal.SIGKILL)
@@ -304,9 +341,7 @@ def _kill_descendants() -> None:
                 pass
         except ChildProcessError:
             return
-        me = [b"%d" % os.getpid()]
-        for name in os.listdir("/proc"):
-            if name.isdigit() and _stat_fields(int(name))[1:2] == me:
-                _kill(int(name), signal.SIGKILL)
+        for child in _children(os.getpid()):
+            _kill(child, signal.SIGKILL)
         time.sleep(pause)
         pause = min(pause * 1.5, 0.5)

@@ -6,7 +6,8 @@ import logging
 import os
 import resource
 import time
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from random import Random
 from typing import assert_never
@@ -17,6 +18,7 @@ from steppe.config.settings import AgentSettings
 from steppe.hcl.duration import format_duration
 from steppe.link import calls
 from steppe.link.dialer import Dialer
+from steppe.link.lookups import Lookup
 from steppe.link.messages import Orders
 from steppe.link.streams import Stream
 from steppe.model.allocation import Allocation, AllocationReport, Usage
@@ -24,19 +26,23 @@ from steppe.model.base import SECOND
 from steppe.model.errors import NotFound, Unavailable
 from steppe.model.node import Node
 from steppe.node import files, serving
-from steppe.node.driver import TaskDriver
+from steppe.node.cleanup import pressure
 from steppe.node.environment import Host
-from steppe.node.fingerprint import boot_id, fingerprint
+from steppe.node.equipment import Equipment
+from steppe.node.fingerprint import boot_id, fingerprint, with_drivers
+from steppe.node.folders import AllocationFolder
 from steppe.node.meter import TaskMeter, host_stats, total
 from steppe.node.progress import Progress, Stop, event, received
-from steppe.node.raw_exec import RawExec
 from steppe.node.runner import AllocationRunner, without_echoes
 from steppe.node.store import Membership, Store
+from steppe.node.templates.renderer import Renderer
 
 _MEASURE_SECONDS = 5.0
 _SETTLE_SECONDS = 0.3  # from a task's start to its first measurement; starts within it share one
 _LAST_REPORTS_SECONDS = 2.0
 _RETRY_SECONDS = 5.0
+_DRIVER_SECONDS = 5.0
+_READS = (calls.ListFiles, calls.StatFile, calls.ReadFile)
 _OPEN_FILES = 16_384  # one for each task, and the rest for calls and checks
 
 _log = logging.getLogger(__name__)
@@ -50,13 +56,14 @@ class Workload:
         assert settings.node is not None and settings.data_dir is not None
         node = settings.node
         self._folder = _make_folders(settings.data_dir.resolve() / "node")
-        # Every driver is loaded, so that the tasks of one that has since been turned off are still looked after.
-        self.drivers: Mapping[str, TaskDriver] = {"raw_exec": RawExec()}
-        found = fingerprint(settings, node, self._folder, ["raw_exec"] if node.raw_exec or settings.dev else [])
+        self.settings = node
+        self._machine = found = fingerprint(settings, node, self._folder)
         self.store = Store(self._folder)
         self.node_id = self.store.identity.node_id
         self.boot_id = boot_id()
-        self.max_kill_timeout_ns = node.max_kill_timeout_ns
+        self._equipment = Equipment(settings, self.node_id)
+        self.drivers, self.networks_for = self._equipment.drivers, self._equipment.networks_for
+        self.renderer = Renderer()
         self.rng = Random()
 
         self._membership = self.store.membership or Membership(settings.region, found.meta)
@@ -69,6 +76,7 @@ class Workload:
         self._runners: dict[str, AllocationRunner] = {}
         self._live: dict[str, AllocationRunner] = {}
         self._forgetting: set[str] = set()
+        self._disowned: set[str] = set()  # still ending here, though the servers have given their room away
         self._never_start: set[str] = set()  # ended before we were given them
         self._leaving = False
         self._started_a_task = asyncio.Event()
@@ -79,17 +87,22 @@ class Workload:
         """Leaving the block leaves tasks running."""
         _allow_open_files()
         try:
+            await self._examine_drivers()
             async with asyncio.TaskGroup() as self._work:
                 for allocation, progress in self.store.allocations:
                     self._add(allocation, progress, stored=True)
                 self.store.allocations.clear()
                 self._spawn(self._measure())
                 self._spawn(self._mind_contact())
+                self._spawn(self._mind_drivers())
+                self._spawn(self._mind_disk())
                 yield
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from failures.exceptions[0].__cause__
         finally:
             self.store.close()
+            self.renderer.close()
+            await self._equipment.close()
 
     async def end_tasks(self) -> None:
         """End every task, with its kill signal and timeout but no shutdown delay. Nothing starts afterwards."""
@@ -118,6 +131,7 @@ class Workload:
         for id in orders.ended:
             if runner := self._live.get(id):
                 runner.stop(Stop(time.time_ns(), hurried=True))
+                self._disowned.add(id)
         mentioned = set(orders.ended)
         for assignment in orders.assignments:
             for allocation in assignment.attached():
@@ -126,6 +140,7 @@ class Workload:
         for id in (*orders.forgotten, *(self._runners.keys() - mentioned if orders.complete else ())):
             if id in self._runners and id not in self._forgetting:
                 self._forgetting.add(id)
+                self._disowned |= {id} & self._live.keys()
                 self._abandon(self._runners[id], "The servers no longer know this allocation")
                 self._spawn(self._forget(self._runners[id]))
         if orders.complete:
@@ -145,6 +160,10 @@ class Workload:
             raise NotFound(
                 f"Node {self.node_id[:8]} does not have allocation {call.allocation_id[:8]}. "
                 "It has not arrived there yet, or its files have been collected."
+            )
+        if isinstance(call, _READS) and runner.ended.is_set() and not runner.folder.root.exists():
+            raise NotFound(
+                f"Allocation {call.allocation_id[:8]} never had files, or they were removed to free the disk."
             )
         match call:
             case calls.ListFiles():
@@ -176,7 +195,23 @@ class Workload:
     # For the runners
 
     def awaited(self, allocation: Allocation) -> list[str]:
-        return [id for id in allocation.awaits if id in self._live]
+        awaited = [id for id in allocation.awaits if id in self._live]
+        if self._disowned and not self._runners[allocation.id].progress.has_started:
+            awaited += self._disowned - {allocation.id}
+        previous = self._live.get(allocation.previous_id) if allocation.group.sticky else None
+        return [*awaited, allocation.previous_id] if previous and previous.progress.stop else awaited
+
+    def inheritance(self, allocation: Allocation) -> AllocationFolder | None:
+        previous = self._runners.get(allocation.previous_id) if allocation.group.sticky else None
+        return previous.folder if previous and previous.ended.is_set() else None
+
+    def free_cores(self, count: int) -> tuple[int, ...]:
+        tasks = (task for runner in self._live.values() for task in runner.progress.tasks if task.active)
+        taken = {core for task in tasks for core in task.cores}
+        return tuple(sorted(os.sched_getaffinity(0), key=lambda core: (core in taken, -core))[:count])
+
+    def look_up(self, lookup: Lookup) -> AbstractAsyncContextManager[Stream]:
+        return self.link.look_up(lookup)
 
     def report(self, report: AllocationReport) -> None:
         self.link.report(report)
@@ -220,8 +255,9 @@ class Workload:
                 await asyncio.sleep(_RETRY_SECONDS)
         del self._live[id]
         for successor in self._live.values():
-            if id in successor.allocation.awaits:
+            if id in self._disowned or id in (*successor.allocation.awaits, successor.allocation.previous_id):
                 successor.wake()
+        self._disowned.discard(id)
 
     def _abandon(self, runner: AllocationRunner, reason: str) -> None:
         """Batch work that the node cuts short has failed: calling it complete would pass it off as done."""
@@ -251,11 +287,42 @@ class Workload:
         if membership == self._membership:
             return
         self._membership = membership
-        node = replace(self.host.node, fingerprint=replace(self.host.node.fingerprint, meta=membership.meta))
-        self.host = replace(self.host, node=node, region=membership.region)
+        self._describe_host()
+        self._spawn(self._save_membership(membership))
+
+    def _describe_host(self) -> None:
+        node = Node(self.node_id, replace(self.fingerprint, meta=self._membership.meta))
+        self.host = replace(self.host, node=node, region=self._membership.region)
         for runner in self._live.values():
             runner.host_changed()
-        self._spawn(self._save_membership(membership))
+
+    async def _examine_drivers(self) -> None:
+        found = with_drivers(self._machine, await self._equipment.examine())
+        if found != self.fingerprint:
+            self.fingerprint = found
+            self._describe_host()
+            self.link.describe(found)
+
+    async def _mind_drivers(self) -> None:
+        while True:
+            await asyncio.sleep(_DRIVER_SECONDS)
+            await self._examine_drivers()
+            await self._equipment.sweep(self._live.__contains__)
+
+    async def _mind_disk(self) -> None:
+        settings = self.settings.cleanup
+        while True:
+            earlier = [runner for runner in self._runners.values() if runner.ended.is_set()]
+            await asyncio.sleep(settings.interval_ns / SECOND)  # which is also the least that files are kept
+            kept = [runner for runner in earlier if runner.folder.root.exists()]
+            count = sum(runner.folder.root.exists() for runner in self._runners.values())
+            for runner in sorted(kept, key=lambda each: max(task.finish_time_ns for task in each.progress.tasks)):
+                if not (reason := pressure(self._folder, count, settings)):
+                    break
+                _log.info("Removing the files of allocation %s, since %s", runner.allocation.id[:8], reason)
+                count -= 1
+                with contextlib.suppress(OSError):  # it is tried again
+                    await asyncio.to_thread(runner.remove_files)
 
     async def _save_membership(self, membership: Membership) -> None:
         try:

@@ -19,7 +19,6 @@ from steppe.jobspec.diff import diff_jobs
 from steppe.jobspec.encode import canonicalize
 from steppe.jobspec.errors import InvalidJob
 from steppe.jobspec.file.load import load_job
-from steppe.jobspec.unbuilt import require_runnable
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.job import Job, Source
@@ -70,7 +69,6 @@ def job_in(call: Call, body: JobRequest, job_id: str | None = None) -> tuple[Job
     if job_id is not None and job.id != job_id:
         raise Invalid(f'Job ID does not match: the path names "{job_id}" and the body "{job.id}". Make them agree.')
     call.require(job.namespace)
-    require_runnable(job)
     return job, warnings + jobs.doubts(call.state, job)
 
 

@@ -52,7 +52,7 @@ def node_entry(node: Node, *, resources: bool = False, os: bool = False) -> Node
         node.status,
         "",
         _drivers(tuple(found.drivers.items()), node.status_time_ns // SECOND),
-        _NO_VOLUMES,
+        _volumes(found) if found.host_volumes else _NO_VOLUMES,
         _last_drain(drain) if drain else None,
         node.create_index,
         node.modify_index,
@@ -75,7 +75,7 @@ def node_shape(node: Node, http_address: str) -> Json:
         "Events": [_event(event) for event in node.events] or None,
         "SecretID": "",
         "Links": {},
-        "HostNetworks": None,
+        "HostNetworks": {name: {"Name": name, "CIDR": _cidr(ip)} for name, ip in found.host_networks.items()} or None,
         "CSIControllerPlugins": {},
         "CSINodePlugins": {},
         "CgroupParent": "",
@@ -101,8 +101,19 @@ def _drivers(drivers: tuple[tuple[str, Driver], ...], seconds: int) -> dict[str,
     }
 
 
+def _volumes(found: Fingerprint) -> Json:
+    return {
+        name: {"Name": name, "Path": each.path, "ReadOnly": each.read_only, "ID": ""}
+        for name, each in found.host_volumes.items()
+    }
+
+
+def _cidr(address: str) -> str:
+    return f"{address}/{128 if ':' in address else 32}"
+
+
 def _capacity(found: Fingerprint) -> Json:
-    family, prefix = ("ipv6", 128) if ":" in found.address else ("ipv4", 32)
+    family = "ipv6" if ":" in found.address else "ipv4"
     interface = {"Mode": "host", "Device": found.interface}
     address = {"Family": family, "Alias": "default", "Address": found.address, "ReservedPorts": "", "Gateway": ""}
     return {
@@ -110,7 +121,7 @@ def _capacity(found: Fingerprint) -> Json:
         "Memory": {"MemoryMB": found.capacity.memory_mb},
         "Disk": {"DiskMB": found.capacity.disk_mb},
         "Devices": [_devices(group) for group in found.devices] or None,
-        "Networks": [interface | {"CIDR": f"{found.address}/{prefix}", "IP": found.address, "MBits": 0}],
+        "Networks": [interface | {"CIDR": _cidr(found.address), "IP": found.address, "MBits": 0}],
         "NodeNetworks": [interface | {"MacAddress": "", "Speed": 0, "Addresses": [address]}],
         "MinDynamicPort": found.min_dynamic_port,
         "MaxDynamicPort": found.max_dynamic_port,

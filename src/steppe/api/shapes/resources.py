@@ -4,6 +4,7 @@ from steppe.api.shapes.base import Json
 from steppe.model.allocation import Allocation
 from steppe.model.group import Group
 from steppe.model.node import Node
+from steppe.model.task import Task
 
 
 def group_resources(group: Group) -> Json:
@@ -27,12 +28,14 @@ def group_resources(group: Group) -> Json:
 
 
 def allocated_resources(allocation: Allocation, node: Node | None, of_group: Json) -> Json:
-    """`of_group` with the allocation's own ports and devices; the very same object if it has none."""
+    """`of_group` with the allocation's own ports, devices and limits; the very same object if it has none."""
     resources = of_group
     if allocation.ports:
-        resources = resources | {"Shared": _shared(allocation, node.fingerprint.address if node else "")}
-    if allocation.devices:
-        tasks = {name: task | {"Devices": _devices(allocation, name)} for name, task in of_group["Tasks"].items()}
+        resources = resources | {"Shared": _shared(allocation, node)}
+    if allocation.devices or allocation.oversubscribed or allocation.group.size.cores:
+        tasks = {
+            task.name: of_group["Tasks"][task.name] | _own(allocation, task, node) for task in allocation.group.tasks
+        }
         resources = resources | {"Tasks": tasks}
     return resources
 
@@ -43,20 +46,36 @@ def older_resources(group: Group, allocated: Json) -> Json:
     return {
         "Resources": _older(size.cpu, size.memory_mb, size.disk_mb, networks) | {"MemoryMaxMB": size.memory_mb},
         "SharedResources": _older(0, 0, size.disk_mb, networks),
-        "TaskResources": {task.name: _older(task.resources.cpu, task.resources.memory_mb) for task in group.tasks},
+        "TaskResources": {
+            name: _older(each["Cpu"]["CpuShares"], each["Memory"]["MemoryMB"])
+            | {"MemoryMaxMB": each["Memory"]["MemoryMaxMB"]}
+            for name, each in allocated["Tasks"].items()
+        },
     }
 
 
-def _shared(allocation: Allocation, address: str) -> Json:
+def _own(allocation: Allocation, task: Task, node: Node | None) -> Json:
+    asked, core_mhz = task.resources, node.fingerprint.core_mhz if node else 0
+    return {
+        "Cpu": {"CpuShares": asked.cores * core_mhz or asked.cpu, "ReservedCores": None},
+        "Memory": {"MemoryMB": asked.memory_mb, "MemoryMaxMB": asked.memory_max_mb if allocation.oversubscribed else 0},
+        "Devices": _devices(allocation, task.name),
+    }
+
+
+def _shared(allocation: Allocation, node: Node | None) -> Json:
     group = allocation.group
+    address, others = (node.fingerprint.address, node.fingerprint.host_networks) if node else ("", {})
+    networks = {port.label: port.host_network for port in group.ports if port.host_network}
     static = {port.label for port in group.ports if port.static}
     reserved: list[Json] = []
     dynamic: list[Json] = []
     ports = []
     for port in allocation.ports:
         common = {"Label": port.label, "Value": port.value, "To": port.to}
-        (reserved if port.label in static else dynamic).append(common | {"HostNetwork": "default"})
-        ports.append(common | {"HostIP": address})
+        name = networks.get(port.label, "default")
+        (reserved if port.label in static else dynamic).append(common | {"HostNetwork": name})
+        ports.append(common | {"HostIP": others.get(name, address)})
     network = {
         "Mode": group.network.mode if group.network else "host",
         "IP": address,

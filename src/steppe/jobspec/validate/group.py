@@ -21,6 +21,8 @@ def check_group(group: Group, job: Job, report: Report) -> None:
     check_policies(group, job, where, report)
     if group.network:
         _check_network(group.network, where, report)
+        if (group.network.dns or group.network.hostname) and any(task.driver == "raw_exec" for task in group.tasks):
+            report.warn(where, "its raw_exec tasks have the node's own `dns` and `hostname`, and not the network's.")
     for volume in group.volumes:
         if not volume.source:
             report.problem(where, f"the volume {quoted(volume.name)} has no `source`. Name one of the nodes' volumes.")

@@ -1,0 +1,1 @@
+"""Files that are fetched for a task before it starts."""

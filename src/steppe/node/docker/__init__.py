@@ -1,0 +1,1 @@
+"""The docker driver, which speaks the Engine API to Docker or Podman."""

@@ -1,0 +1,1 @@
+"""The exec driver: a process in a sandbox, with limits."""

@@ -1,0 +1,221 @@
+"""All that an allocation's tasks need before they start: folders, a network, artifacts, templates and settings."""
+
+import asyncio
+import logging
+import posixpath
+import time
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
+
+from steppe.config.settings import NodeSettings
+from steppe.jobspec.drivers import read_config
+from steppe.model.allocation import Allocation, TaskEvent
+from steppe.model.errors import Invalid, Refusal
+from steppe.model.task import Task
+from steppe.node import lifecycle
+from steppe.node.artifacts.fetching import fetch_artifact
+from steppe.node.driver import GroupNetwork, Launch, Limits, Mount, Networks, StartFailure, TaskDriver, signal_number
+from steppe.node.environment import Host, Scope, scope_of
+from steppe.node.folders import AllocationFolder
+from steppe.node.progress import event
+from steppe.node.templates.keeper import Keeper, Subject, TemplateFailure, TemplateSite, rendered_environment
+
+_log = logging.getLogger(__name__)
+
+
+class Premises(TemplateSite, Protocol):
+    """What preparing needs of the node."""
+
+    host: Host
+    settings: NodeSettings
+    drivers: Mapping[str, TaskDriver]
+
+    def networks_for(self, allocation: Allocation) -> Networks: ...
+
+    def free_cores(self, count: int) -> tuple[int, ...]: ...
+
+    def inheritance(self, allocation: Allocation) -> AllocationFolder | None:
+        """The folder whose data a sticky disk takes over."""
+
+
+class Runner(Subject, Protocol):
+    def amend(self, task: str, **fields: Any) -> None: ...
+
+    def join(self, network: GroupNetwork) -> None: ...
+
+
+class SetupFailure(Exception):
+    def __init__(self, type: str, detail: str, error: Exception, *, transient: bool = False) -> None:
+        self.cause: TaskEvent = event(type, time.time_ns(), str(error), detail)
+        self.transient = transient
+
+
+class Preparation:
+    def __init__(self, site: Premises, runner: Runner, folder: AllocationFolder) -> None:
+        self._site, self._runner, self._folder = site, runner, folder
+        self._scopes: dict[str, Scope] = {}
+        self._keepers: dict[str, Keeper] = {}
+        self._build: asyncio.Future[None] | None = None
+        self._joining: asyncio.Future[None] | None = None
+        self._left_network = False
+
+    def scope(self, task: Task | None) -> Scope:
+        name = task.name if task else ""
+        if name not in self._scopes:
+            scope = self._plain_scope(task)
+            if task and (rendered := rendered_environment(self._folder, task, scope)):
+                scope = scope_of(self._site.host, self._runner.allocation, self._folder, task, rendered)
+            self._scopes[name] = scope
+        return self._scopes[name]
+
+    def forget_scopes(self) -> None:
+        self._scopes.clear()
+
+    def launch(self, name: str, run_folder: Path) -> Launch:
+        """Raises `Invalid`."""
+        allocation, progress = self._runner.allocation, self._runner.progress
+        task = lifecycle.find_task(allocation, name)
+        scope = self.scope(task)
+        config, problems = read_config(task.driver, scope.fill_config(task.config))
+        if problems:
+            raise Invalid(f"With this node's values filled in, {' '.join(problems)}")
+        return Launch(
+            allocation,
+            task,
+            self._folder,
+            run_folder,
+            scope,
+            config,
+            limits=self._limits(task, progress.task(name).cores),
+            mounts=self._mounts(task, scope),
+            network=progress.network,
+            note=partial(self._note, name, "Driver", "driver_message"),
+        )
+
+    async def prepare(self, name: str, run_folder: Path) -> Launch:
+        """It may be cancelled at any point. Raises `SetupFailure` or `StartFailure`."""
+        runner, task = self._runner, lifecycle.find_task(self._runner.allocation, name)
+        driver = self._site.host.node.fingerprint.drivers.get(task.driver)
+        if driver is None:
+            raise StartFailure(f'The driver "{task.driver}" is not enabled on this node.')
+        try:
+            await self._build_folder()
+        except (OSError, Refusal) as error:
+            raise SetupFailure("Setup Failure", "setup_error", error) from None
+        if not runner.progress.task(name).prepared:
+            await self._fetch_artifacts(task, run_folder)
+        if task.templates and (task.restart.render_templates or not runner.progress.task(name).prepared):
+            await self._render_templates(task)
+        if task.artifacts or task.templates:
+            runner.amend(name, prepared=True)
+        await self._join_network()
+        try:
+            if task.kill_signal:
+                signal_number(task.kill_signal)
+            if task.resources.cores:
+                runner.amend(name, cores=())
+                runner.amend(name, cores=self._site.free_cores(task.resources.cores))
+            await self._site.drivers[task.driver].fetch(self.launch(name, run_folder))
+            return self.launch(name, run_folder)
+        except Invalid as error:
+            raise SetupFailure("Failed Validation", "validation_error", error) from None
+
+    def keep_templates(self) -> None:
+        """Up to date for the tasks that have not finished, which a restarted agent finds already rendered."""
+        for spec, task in lifecycle.pairs(self._runner.allocation, self._runner.progress):
+            if task.phase == "dead" and task.name in self._keepers:
+                self._keepers.pop(task.name).stop()
+            elif task.phase != "dead" and task.prepared and spec.templates and task.name not in self._keepers:
+                self._keep(spec)
+
+    async def leave_network(self) -> None:
+        """Before the allocation's end is reported, since that frees its ports."""
+        allocation = self._runner.allocation
+        if allocation.group.bridged and not self._left_network:
+            if self._joining:
+                await asyncio.wait([self._joining])
+            try:
+                await self._site.networks_for(allocation).close(allocation.id)
+            except (StartFailure, Refusal, OSError) as error:
+                _log.error("Cannot remove the network of allocation %s: %s", allocation.id[:8], error)
+            self._left_network = True
+
+    def stop(self) -> None:
+        self._scopes.clear()
+        self._build = None
+        while self._keepers:
+            self._keepers.popitem()[1].stop()
+
+    async def _build_folder(self) -> None:
+        allocation, tasks = self._runner.allocation, self._runner.progress.tasks
+        if self._build is None and not any(task.start_time_ns or task.prepared for task in tasks):
+            heritage = self._site.inheritance(allocation)
+            build = asyncio.to_thread(self._folder.build, allocation.group, allocation.job.payload, heritage)
+            self._build = asyncio.ensure_future(build)
+        if self._build:
+            await asyncio.shield(self._build)
+
+    async def _fetch_artifacts(self, task: Task, run_folder: Path) -> None:
+        if task.artifacts:
+            self._note(task.name, "Downloading Artifacts", "", "Client is downloading artifacts")
+        scope, settings = self._plain_scope(task), self._site.settings.artifacts
+        for artifact in task.artifacts:
+            try:
+                await fetch_artifact(artifact, task, scope, self._folder, Path(f"{run_folder}.download"), settings)
+            except (Refusal, OSError) as error:
+                transient = not isinstance(error, Invalid)
+                raise SetupFailure("Failed Artifact Download", "download_error", error, transient=transient) from None
+
+    async def _render_templates(self, task: Task) -> None:
+        if earlier := self._keepers.pop(task.name, None):
+            earlier.stop()
+        try:
+            await self._keep(task, afresh=True).ready()
+        except TemplateFailure as error:
+            raise SetupFailure("Template", "", error) from None
+
+    def _keep(self, task: Task, *, afresh: bool = False) -> Keeper:
+        scope = partial(self._plain_scope, task)
+        keeper = Keeper(self._site, self._runner, task, self._folder, scope, self.forget_scopes, afresh=afresh)
+        self._keepers[task.name] = keeper
+        return keeper
+
+    async def _join_network(self) -> None:
+        """Tasks share one attempt, which goes on if the one that began it is called off."""
+        if self._runner.allocation.group.bridged:
+            if self._joining is None or self._joining.done():
+                self._joining = asyncio.ensure_future(self._open_network())
+            await asyncio.shield(self._joining)
+
+    async def _open_network(self) -> None:
+        runner, allocation = self._runner, self._runner.allocation
+        scopes = {task.name: self.scope(task) for task in allocation.group.tasks} | {"": self.scope(None)}
+        runner.join(await self._site.networks_for(allocation).open(allocation, scopes, runner.progress.network))
+
+    def _plain_scope(self, task: Task | None) -> Scope:
+        return scope_of(self._site.host, self._runner.allocation, self._folder, task)
+
+    def _limits(self, task: Task, cores: tuple[int, ...]) -> Limits:
+        resources, machine = task.resources, self._site.host.node.fingerprint
+        most_mb = resources.memory_max_mb if self._runner.allocation.oversubscribed else 0
+        cpu_mhz = resources.cores * machine.core_mhz or resources.cpu
+        return Limits(cpu_mhz, resources.memory_mb, max(most_mb or resources.memory_mb, 0), cores)
+
+    def _mounts(self, task: Task, scope: Scope) -> tuple[Mount, ...]:
+        allocation, mounts = self._runner.allocation, []
+        requests = {each.name: each for each in allocation.group.volumes}
+        for mount in task.mounts:
+            request = requests[mount.volume]
+            source = f"{request.source}[{allocation.slot}]" if request.per_alloc else request.source
+            volume = self._site.host.node.fingerprint.host_volumes.get(source)
+            if volume is None:
+                raise Invalid(f'This node no longer has the host volume "{source}". Add it to its configuration.')
+            target = posixpath.normpath("/" + scope.fill(mount.destination).lstrip("/"))
+            read_only = volume.read_only or request.read_only or mount.read_only
+            mounts.append(Mount(volume.path, target, read_only, mount.propagation, mount.selinux_label))
+        return tuple(mounts)
+
+    def _note(self, task: str, type: str, detail: str, message: str) -> None:
+        self._runner.note(task, event(type, time.time_ns(), message, detail))
