@@ -1,4 +1,4 @@
-"""Real processes on one node, beside Nomad: how soon short ones are done, and the memory that each running one costs."""
+"""Real processes on one node, beside Nomad: how soon short ones are done, and the memory that a running one costs."""
 
 import argparse
 import asyncio

@@ -64,6 +64,7 @@ def node_entry(node: Node, *, resources: bool = False, os: bool = False) -> Node
 
 def node_shape(node: Node, http_address: str) -> Json:
     """All of the list entry and more. Clients dial `http_address`, a HOST:PORT, for the node's logs, files and exec."""
+    networks = node.fingerprint.host_networks
     return msgspec.structs.asdict(node_entry(node, resources=True)) | {
         "HTTPAddr": http_address,
         "TLSEnabled": False,
@@ -75,7 +76,7 @@ def node_shape(node: Node, http_address: str) -> Json:
         "Events": [_event(event) for event in node.events] or None,
         "SecretID": "",
         "Links": {},
-        "HostNetworks": {name: {"Name": name, "CIDR": _cidr(ip)} for name, ip in found.host_networks.items()} or None,
+        "HostNetworks": {name: {"Name": name, "CIDR": _cidr(ip)} for name, ip in networks.items()} or None,
         "CSIControllerPlugins": {},
         "CSINodePlugins": {},
         "CgroupParent": "",
