@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import urllib.request
 
@@ -77,6 +78,12 @@ class Agent:
 
     def get(self, path, **params):
         return self.cluster.request("GET", path, **params)
+
+    def send_raw(self, text):
+        """The start of the answer, which is all of a short one."""
+        with socket.create_connection(("127.0.0.1", self.port), timeout=60) as connection:
+            connection.sendall(text.encode())
+            return connection.recv(65536).decode(errors="replace")
 
     def put_namespace(self, name, **fields):
         """A change that causes no other. Returns its index."""

@@ -2,7 +2,7 @@ from dataclasses import replace as with_changes
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from steppe.api.filter import kinds, specimens
@@ -14,6 +14,7 @@ from steppe.model.group import Group, Size
 from steppe.model.job import Job, JobRecord, Parameterized, Periodic, Version
 from steppe.model.node import Fingerprint, Node
 from steppe.model.task import Task
+from tests.fuzzing import seeded
 
 
 def record(job_id, *, tasks=("main",), **fields):
@@ -250,7 +251,7 @@ DAMAGED = st.builds(
 )
 
 
-@settings(max_examples=500, deadline=None)
+@seeded
 @given(EXPRESSIONS | DAMAGED | st.text())
 def test_any_text_gives_a_predicate_or_a_refusal(text):
     try:

@@ -125,7 +125,8 @@ WARNINGS = {
     'consul { address = "a" }': "Steppe does not use Consul",
     'plugin "qemu" {}': "plugin.qemu has no effect",
     'plugin "rawexec" {}': 'Did you mean "raw_exec"?',
-    "acl { enabled = false }": "that is how Steppe works anyway",
+    'tls { ca_file = "/a" }': "no effect without http = true",
+    "vault { enabled = false }": "that is how Steppe works anyway",
     server("bootstrap_expect = 1"): "that is how Steppe works anyway",
     'client { node_class = "a" }': "no effect without enabled = true",
     "\n": "1.hcl is empty",
@@ -141,8 +142,8 @@ REFUSALS = {
     'log_level = "debgu"': "not one of TRACE, DEBUG",
     'bind_addr = "a:4646"': "The port goes in ports",
     'bind_addr = "{{ GetPrivateIP }}"': "does not expand address templates",
-    "acl { enabled = true }": "asks for access control",
-    "tls { rpc = true }": "asks for TLS",
+    "vault { enabled = true }": "asks for Vault",
+    "tls { rpc_upgrade_mode = true }": "with and without TLS at once",
     server("bootstrap_expect = 3"): "asks for servers that join by Raft",
     server('min_heartbeat_ttl = "0s"'): "more than zero",
     client('host_volume "a" {}'): 'The host_volume "a" needs path',
@@ -200,14 +201,14 @@ def test_a_later_file_replaces_values_and_adds_to_meta(load):
 
 
 def test_only_the_switch_itself_takes_a_request_back(load):
-    assert load("acl { enabled = true }", "acl { enabled = false }")[0] == AgentSettings()
-    with pytest.raises(Invalid, match="access control"):
-        load("acl { enabled = true }", 'acl { token_ttl = "1m" }')
+    assert load("vault { enabled = true }", "vault { enabled = false }")[0] == AgentSettings()
+    with pytest.raises(Invalid, match="Vault"):
+        load("vault { enabled = true }", 'vault { address = "a" }')
 
 
 def test_all_that_is_unsupported_is_reported_at_once(load):
-    with pytest.raises(Invalid, match=r"(?s)access control.*TLS"):
-        load("acl { enabled = true }\ntls { http = true }")
+    with pytest.raises(Invalid, match=r"(?s)Vault.*audit"):
+        load("vault { enabled = true }\naudit { enabled = true }")
 
 
 def test_a_folder_is_read_in_the_order_of_its_names(tmp_path):

@@ -1,17 +1,22 @@
 """Any input gives a result or a refusal that can be printed, never another exception."""
 
+import contextlib
 from pathlib import Path
 
 import msgspec
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from steppe.config.reader import Reader
 from steppe.hcl.functions import files
 from steppe.hcl.functions.library import library
 from steppe.hcl.source import read_source
+from steppe.jobspec.cron import next_launch_ns
 from steppe.jobspec.file.load import load_job
+from steppe.jobspec.file.policy import read_policy
 from steppe.model.errors import Invalid
+from steppe.model.job import Periodic
+from tests.fuzzing import seeded
 from tests.hcl.expressions import value_of
 
 TESTS = Path(__file__).parents[1]
@@ -34,8 +39,6 @@ SCRAPS = [
     *(text.encode() for text in (*ATOMS, *'{}[]()"=,.?:\\#\r\n\0', "${", "%{", "~}", "<<E\n", "/*", "...", "")),
     b"\xff",
 ]
-
-seeded = settings(max_examples=300, derandomize=True, database=None, deadline=None)
 
 
 @st.composite
@@ -82,3 +85,30 @@ def test_any_damage_to_a_job_file(content, json):
 @given(damaged([AGENT]))
 def test_any_damage_to_an_agent_file(content):
     assert_result_or_refusal(lambda: Reader().read(read_source(content, "agent")), "agent")
+
+
+POLICY = b"""
+namespace "a*" {
+  policy       = "read"
+  capabilities = ["read-logs"]
+  variables { path "x/*" { capabilities = ["read"] } }
+}
+queue "ml.*" { policy = "submit" }
+node { policy = "deny" }
+"""
+
+
+@seeded
+@given(damaged([POLICY, b'{"namespace": {"a": {"policy": "read", "capabilities": ["read-fs"]}}, "node": {}}']))
+def test_any_damage_to_a_policy(content):
+    with contextlib.suppress(Invalid):
+        assert all(rule.capabilities for rule in read_policy(content.decode(errors="replace")))
+
+
+@seeded
+@given(st.lists(st.sampled_from([*"*?LW#/,- 0157", "31", "59", "2099", "9" * 30, " * ", "FEB", "mon", "@daily", "²"])))
+def test_any_cron_expression(pieces):
+    now_ns = 1_800_000_000 * 10**9
+    with contextlib.suppress(Invalid):
+        launch_ns = next_launch_ns(Periodic(("".join(pieces),), "Europe/Berlin"), now_ns)
+        assert launch_ns is None or launch_ns > now_ns

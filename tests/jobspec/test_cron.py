@@ -4,13 +4,14 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from cronsim import CronSim
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from steppe.jobspec.cron import next_launch_ns, parse_cron, time_zone
 from steppe.model.base import SECOND
 from steppe.model.errors import Invalid
 from steppe.model.job import Periodic
+from tests.fuzzing import seeded
 
 
 def launches(cron, after, zone=""):
@@ -157,7 +158,7 @@ CRONS = st.tuples(
 ).map(" ".join)
 
 
-@settings(max_examples=200, deadline=None, database=None)
+@seeded
 @given(CRONS, st.datetimes(datetime(2000, 1, 1), datetime(2060, 1, 1), timezones=st.just(UTC)))
 def test_launches_agree_with_cronsim(cron, after):
     assert list(islice(launches(cron, after), 4)) == list(islice(CronSim(cron, after), 4))

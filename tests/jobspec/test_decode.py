@@ -2,7 +2,7 @@ import copy
 
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from steppe.jobspec.changes import same_spec
@@ -13,6 +13,7 @@ from steppe.jobspec.errors import InvalidJob
 from steppe.model.job import Job
 from steppe.model.placement import Constraint
 from steppe.model.task import DEFAULT_LOGS, DEFAULT_RESOURCES, DEFAULT_RESTART
+from tests.fuzzing import seeded
 from tests.jobspec.samples import (
     ACCEPTED,
     BATCH,
@@ -196,7 +197,7 @@ def assert_refused_or_sound(data):
     assert diff_jobs(job, again, contextual=True)["Type"] == "None"
 
 
-@settings(max_examples=300, deadline=None, database=None)
+@seeded
 @given(st.data())
 def test_any_json_anywhere_is_refused_or_gives_a_job_that_can_be_stored(data):
     job, paths = SPOTS[data.draw(st.integers(0, len(SPOTS) - 1))]

@@ -1,13 +1,14 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from steppe.jobspec.errors import InvalidJob
 from steppe.jobspec.operators import device_holds, holds
 from steppe.jobspec.regexp import compile_regexp, search
 from steppe.model.errors import Invalid
+from tests.fuzzing import seeded
 from tests.jobspec.samples import decoded, recorded, rule
 
 
@@ -81,7 +82,7 @@ PATTERNS = st.recursive(
 )
 
 
-@settings(max_examples=300, deadline=None, database=None)
+@seeded
 @given(PATTERNS, st.text("ab1 ", max_size=6))
 def test_search_agrees_with_python_where_the_syntaxes_do(pattern, text):
     assert search(pattern, text) == bool(re.search(pattern, text))

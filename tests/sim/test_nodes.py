@@ -11,7 +11,7 @@ from steppe.model.base import MILLISECOND
 from steppe.model.errors import Conflict, Forbidden, Invalid
 from steppe.model.group import Size
 from steppe.sim.inventory import read_inventory
-from steppe.sim.nodes import simulate_nodes
+from steppe.sim.nodes import run_nodes
 from tests.link.fake_server import FakeServer, eventually, in_loop
 from tests.node.specs import allocation, batch
 
@@ -29,7 +29,7 @@ def written(folder, content):
 @contextlib.asynccontextmanager
 async def simulating(folder, nodes, *, idle):
     async with FakeServer() as server:
-        running = asyncio.create_task(simulate_nodes(written(folder, nodes), [server.url], idle=idle))
+        running = asyncio.create_task(run_nodes(read_inventory(written(folder, nodes)), [server.url], idle=idle))
         try:
             await eventually(lambda: len(server.links) == len(nodes))
             yield server
@@ -137,4 +137,4 @@ async def test_a_rejection_ends_the_simulation(tmp_path):
     async with FakeServer() as server:
         server.rejection = "not welcome"
         with pytest.raises(Forbidden, match="not welcome"):
-            await simulate_nodes(written(tmp_path, [node(), node("b")]), [server.url], idle=True)
+            await run_nodes(read_inventory(written(tmp_path, [node(), node("b")])), [server.url], idle=True)

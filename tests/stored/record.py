@@ -12,9 +12,11 @@ import zlib
 from pathlib import Path
 from urllib.parse import quote
 
-from steppe.control.operations import cluster, job
+from steppe.control.operations import access, cluster, job
+from steppe.jobspec.file.policy import read_policy
 from steppe.journal.base import Batch
 from steppe.journal.sqlite import SqliteJournal
+from steppe.model.access import Policy, Role, Token, Workload, digest_of
 from steppe.sim.faults.trial import run_seed
 from steppe.state.entry import FORMAT_LEVEL, join_entries
 from steppe.state.snapshot import restore
@@ -23,6 +25,7 @@ from tests.journal.stores import parts_of
 
 FOLDER = Path(__file__).parent
 SEED = 3
+SECRET = "00000000-0000-4000-8000-000000000000"
 # So that nothing ages, however long after it is opened.
 TIMELESS = {"role": "--server", "history": 'max_age = "0s"', "settings": 'server { heartbeat_grace = "1h" }'}
 
@@ -32,6 +35,11 @@ async def write_journal(folder):
     world = run_seed(SEED)
     for key in [key for key, record in world.state.jobs.items() if record.job.periodic]:
         world.change(lambda draft, key=key: job.stop(draft, key))
+    rules = 'namespace "*" {\n policy = "read"\n variables {\n path "a/*" { capabilities = ["read"] }\n}\n}'
+    policy = Policy("readers", rules, read_policy(rules), workload=Workload("default", "web"))
+    world.change(lambda draft: access.put_policy(draft, policy))
+    world.change(lambda draft: access.put_role(draft, Role("role", "staff", ("readers",))))
+    world.change(lambda draft: access.bootstrap(draft, Token("first", digest_of(SECRET), "management"), 0))
     world.change(lambda draft: cluster.set_paused(draft, True))
     world.flush()
     journal, index = SqliteJournal(folder), restore(world.snapshot).index

@@ -5,9 +5,10 @@ import tarfile
 
 import pytest
 
+import steppe
 from steppe.state.entry import FORMAT_LEVEL
 from tests.agent import Agent
-from tests.stored.record import FOLDER, TIMELESS, ask
+from tests.stored.record import FOLDER, SECRET, TIMELESS, ask
 
 
 def known_part(answer, recorded):
@@ -31,3 +32,6 @@ def test_a_data_folder_and_a_backup_answer_as_they_did(tmp_path, level):
         for path, recorded in answers.items():
             if path != "/v1/operator/scheduler/configuration":  # it holds the index of the answer
                 assert known_part(ask(server, path), recorded) == recorded, path
+    with Agent(tmp_path).start("--acl", **TIMELESS) as server, steppe.connect(server.address, token=SECRET) as admin:
+        assert admin.request("GET", "/v1/acl/role/name/staff")["Policies"] == [{"Name": "readers"}]
+        assert admin.request("GET", "/v1/acl/policy/readers")["JobACL"]["JobID"] == "web"

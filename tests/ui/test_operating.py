@@ -4,6 +4,7 @@ from urllib.parse import quote
 
 from playwright.sync_api import expect
 
+import steppe
 from tests.client.agent import eventually, job_text
 from tests.ui.visitor import running, submit
 
@@ -162,3 +163,37 @@ def test_a_job_is_dispatched_with_its_meta_and_payload(agent, visitor):
     visitor.sees("succeeded", "#jobs")
     (child,) = agent.get("/v1/jobs", prefix="greet/")
     assert agent.cluster.job(child["ID"]).logs() == "Сәлем, Aigerim\n"
+
+
+def test_signing_in_gives_a_cookie_that_no_script_reads_and_the_tokens_rights(agent, visitor):
+    secret = agent.start("--acl").cluster.request("PUT", "/v1/acl/bootstrap")["SecretID"]
+    agent.cluster = steppe.connect(agent.address, token=secret)
+    submit(agent, job_text("web", "exec sleep 600", kind="service"))
+    agent.cluster.request("PUT", "/v1/acl/policy/read", {"Rules": 'namespace "default" { policy = "read" }'})
+    reader = agent.cluster.request("PUT", "/v1/acl/token", {"Name": "ann", "Policies": ["read"]})["SecretID"]
+    page, visitor.tolerated = visitor.page, ("status of 403",)
+
+    def sign_in(secret):
+        page.get_by_label("secret").fill(secret)
+        page.get_by_role("button", name="Sign in").click()
+
+    assert visitor.open("jobs/web") == 403
+    page.locator("main").get_by_role("link", name="Sign in").click()
+    sign_in("guessed")
+    visitor.sees("ACL token not found")
+    sign_in(reader)
+    visitor.sees("running", "#allocations")
+    expect(page.locator("[data-action]")).to_have_count(0)
+    (cookie,) = page.context.cookies()
+    assert (cookie["httpOnly"], cookie["sameSite"], page.evaluate("document.cookie")) == (True, "Strict", "")
+
+    page.get_by_role("link", name="ann").click()
+    sign_in(secret)
+    page.wait_for_url("**/ui/")
+    visitor.open("jobs/web")
+    visitor.act("Stop")
+    visitor.sees("stopped", ".heading")
+    visitor.open("sign-in")
+    visitor.act("Sign out")
+    visitor.sees("Sign in", ".account")
+    assert visitor.open("jobs/web") == 403

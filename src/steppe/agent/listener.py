@@ -1,20 +1,35 @@
-"""The agent's one port."""
+"""The agent's one port, and how many connections each client may have to it."""
 
+import asyncio
 import contextlib
 import errno
+import logging
 import socket
+import ssl
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
 
 from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.web_protocol import RequestHandler
 
+from steppe.api.http.dispatch import refusal_response
+from steppe.api.http.load import ADMITTED
+from steppe.link.messages import LINK_PATH
 from steppe.model.errors import Conflict, Invalid
 
 _BACKLOG = 4096  # nodes return together after a restart
 _KEEP_ALIVE_SECONDS = 300.0
+_FIRST_REQUEST_SECONDS = 30.0
 _LAST_REQUESTS_SECONDS = 1.0
 _LONGEST_LINE_BYTES = 64 << 10  # filters travel in the URL
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+_log = logging.getLogger(__name__)
+# A request that is not HTTP gets its answer. Logging it would quote it, token and all.
+_log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -35,20 +50,73 @@ def bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+class _Door(web.Server):
+    """Past its limit a client is told so, and past twice that is not heard. A node counts until it has joined."""
+
+    def __init__(self, handler: Handler, per_client: int, **options: Any) -> None:
+        super().__init__(self._receive, **options)
+        self._handler, self._per_client = handler, per_client or 2**62
+        self._clients: dict[RequestHandler, str] = {}
+        self._counts = Counter[str]()
+        self._silent: dict[RequestHandler, asyncio.TimerHandle] = {}
+
+    def connection_made(self, handler: RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        client = self._clients[handler] = (transport.get_extra_info("peername") or ("",))[0]
+        self._counts[client] += 1
+        seconds = 0 if self._counts[client] > 2 * self._per_client else _FIRST_REQUEST_SECONDS
+        self._silent[handler] = self._loop.call_later(seconds, transport.abort)
+
+    def connection_lost(self, handler: RequestHandler, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self._heard(handler)
+        self._discount(handler)
+
+    async def _receive(self, request: web.BaseRequest) -> web.StreamResponse:
+        handler = request.protocol
+        if request.path == LINK_PATH:
+            request[ADMITTED] = lambda: self._discount(handler)
+            self._heard(handler)
+        elif self._heard(handler) and self._counts[self._clients[handler]] > self._per_client:
+            text = (
+                f"This address has {self._per_client:,} connections, which is `http_max_conns_per_client`. Close some."
+            )
+            response = refusal_response(429, text)
+            response.force_close()
+            return response
+        return await self._handler(request)
+
+    def _heard(self, handler: RequestHandler) -> bool:
+        """Whether this is the first that it has said."""
+        if timer := self._silent.pop(handler, None):
+            timer.cancel()
+        return timer is not None
+
+    def _discount(self, handler: RequestHandler) -> None:
+        if (client := self._clients.pop(handler, None)) is not None:
+            self._counts[client] -= 1
+            if not self._counts[client]:
+                del self._counts[client]
+
+
 @contextlib.asynccontextmanager
-async def serving(listener: socket.socket, handler: Handler) -> AsyncIterator[None]:
+async def serving(
+    listener: socket.socket, handler: Handler, tls: ssl.SSLContext | None, per_client: int
+) -> AsyncIterator[None]:
     # Cancelling a handler whose client has gone is safe: a change is applied in one step, and committed by others.
-    server = web.Server(
+    door = _Door(
         handler,
+        per_client,
         handler_cancellation=True,
         access_log=None,
+        logger=_log,
         keepalive_timeout=_KEEP_ALIVE_SECONDS,
         max_line_size=_LONGEST_LINE_BYTES,
     )
-    runner = web.ServerRunner(server, shutdown_timeout=_LAST_REQUESTS_SECONDS)
+    runner = web.ServerRunner(door, shutdown_timeout=_LAST_REQUESTS_SECONDS)
     await runner.setup()
     try:
-        await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+        await web.SockSite(runner, listener, backlog=_BACKLOG, ssl_context=tls).start()
         yield
     finally:
         await runner.cleanup()

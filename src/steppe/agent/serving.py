@@ -3,21 +3,27 @@
 import asyncio
 import contextlib
 import logging
+import secrets
 
 from aiohttp import web
 from msgspec.structs import replace
 
 from steppe.agent import listener
+from steppe.agent.exposure import check_exposure, known_names, renewable_context
 from steppe.agent.joining import advertised, make_peer
 from steppe.agent.process import running, tune_for_serving
+from steppe.api.http.browsers import BrowserGuard
 from steppe.api.http.call import Identity
-from steppe.api.http.dispatch import Dispatcher
+from steppe.api.http.dispatch import Dispatcher, refusal_response
+from steppe.api.http.load import Load
 from steppe.api.http.routing import Router
 from steppe.api.routes.table import ROUTES
 from steppe.config.settings import AgentSettings
+from steppe.config.tls import dialling_context
 from steppe.history.service import History
 from steppe.journal.location import Location, open_journal
 from steppe.link.messages import LINK_PATH
+from steppe.model.access import digest_of
 from steppe.model.errors import Unavailable
 from steppe.server.forwarding import Forwarder
 from steppe.server.keyring import Keyring
@@ -36,10 +42,16 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
     tune_for_serving()
     port = stack.enter_context(listener.bind(settings.bind_address, settings.port))
     host, number = port.getsockname()[:2]
-    identity = Identity(settings.name, settings.datacenter, _ANY_ADDRESS.get(host, host), number, dev=settings.dev)
-    url = f"http://{identity.address}"
+    check_exposure(settings, host)
+    tls, scheme = (renewable_context(settings.tls), "https") if settings.tls else (None, "http")
+    folder, own_token = settings.data_dir / "server", secrets.token_hex()
+    settings = replace(settings, server=replace(settings.server, own_join_digest=digest_of(own_token)))
+    assert settings.server is not None
+    identity = Identity(
+        settings.name, settings.datacenter, _ANY_ADDRESS.get(host, host), number, folder, dev=settings.dev
+    )
+    url = f"{scheme}://{identity.address}"
 
-    folder = settings.data_dir / "server"
     location, keyring_file = (
         Location(str(folder), settings.server.store),
         settings.server.keyring_file or folder / "keyring",
@@ -49,19 +61,24 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
     if location.store:
         host, number = advertised(settings.advertise, host, number)
         identity = identity._replace(host=host, port=number)
-        server = make_peer(settings, f"http://{identity.address}", folder, keyring_file, history.hold, stack)
+        server = make_peer(settings, f"{scheme}://{identity.address}", folder, keyring_file, history.hold, stack)
     else:
         journal = await open_journal(location)
         stack.push_async_callback(journal.close)
         server = Server(journal, settings.server, settings.region, Keyring(keyring_file), history.hold)
     await server.start()
-    dispatcher = Dispatcher(Router([*ROUTES, *PAGES]), server, history, identity)
+    dispatcher = Dispatcher(Router([*ROUTES, *PAGES]), server, history, identity, Load(settings.limits))
     site = Site(dispatcher, server)
-    forwarder = Forwarder(server, site) if isinstance(server, Peer) else None
+    guard = BrowserGuard(lambda: known_names(settings, server), has_tls=bool(tls))
+    forwarder = None
+    if isinstance(server, Peer):
+        forwarder = Forwarder(server, site, dialling_context(settings.tls, settings.region))
     answer = forwarder or site
     open_to_all = asyncio.Event()
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        if objection := guard.objection(request):
+            return refusal_response(403, objection)
         # Our own node joins first, so that the very first job finds it.
         if not open_to_all.is_set() and request.path != LINK_PATH:
             await open_to_all.wait()
@@ -70,14 +87,23 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
     await stack.enter_async_context(running(history.run(), stopping))
     if forwarder:
         await stack.enter_async_context(running(forwarder.run(), stopping))
-    await stack.enter_async_context(listener.serving(port, handle))
+    await stack.enter_async_context(listener.serving(port, handle, tls, settings.limits.connections_per_client))
     await stack.enter_async_context(running(server.run(), stopping))
     await stack.enter_async_context(running(site.trends.run(), stopping))
     stack.push_async_callback(_finish_history, history, server)
+    inward = settings.tls and replace(settings.tls, dials_itself=not (settings.node and settings.node.servers))
     if settings.node:
         from steppe.node.agent import NodeAgent
 
-        node = NodeAgent(replace(settings, node=replace(settings.node, servers=(url, *settings.node.servers))))
+        # The leader that it must join may be another server, which does not know the token that this one made up.
+        token = settings.node.join_token if forwarder else own_token
+        node = NodeAgent(
+            replace(
+                settings,
+                tls=inward,
+                node=replace(settings.node, servers=(url, *settings.node.servers), join_token=token),
+            )
+        )
         dispatcher.identity = identity._replace(node_id=node.node_id)
         await stack.enter_async_context(running(node.run(), stopping))
         if settings.dev:
@@ -90,7 +116,10 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
     if settings.demo:
         from steppe.sim.demo import run_demo
 
-        await stack.enter_async_context(running(run_demo(server, url), stopping))
+        demo = run_demo(server, url, dialling_context(inward, settings.region))
+        await stack.enter_async_context(running(demo, stopping))
+    if settings.server.acl and not forwarder and not server.term.state.bootstrapped_at:
+        _log.warning("Run `steppe acl bootstrap` now: whoever does so first gets the management token.")
     _log.info("Steppe is ready at %s, and its pages are at %s/ui/", url, url)
     return url
 

@@ -1,5 +1,6 @@
 """`steppe agent`. Nothing of the server is imported until one is started."""
 
+import os
 import sys
 import threading
 from pathlib import Path
@@ -25,6 +26,9 @@ _PATH = click.Path(path_type=Path)
 @switch("--server", help="Be a server.")
 @switch("--client", help="Be a node.")
 @click.option("--servers", metavar="URL[,URL...]", help="The servers that a node joins.")
+@switch("--acl", help="Turn on a server's access control.")
+@click.option("--tls", type=_PATH, metavar="DIR", help="Use TLS, with the files that `steppe tls create` made.")
+@switch("--insecure", help="Let a server listen beyond loopback without -acl and -tls.")
 @click.option("--config", multiple=True, type=_PATH, metavar="PATH", help="A file or folder of agent HCL. May repeat.")
 @click.option("--data-dir", type=_PATH, metavar="DIR", help="Where to keep data. With -dev, a temporary folder.")
 @click.option("--store", metavar="URL", help="A journal to share with other servers: postgresql://... or etcd://...")
@@ -48,6 +52,8 @@ def agent(job_files: tuple[str, ...], **flags: Any) -> None:
     settings = _settings(**flags)
     if job_files and not settings.dev:
         raise Invalid("Only `agent -dev` takes job files. Start the agent, and then use `steppe job run`.")
+    if job_files and (settings.tls or (settings.server and settings.server.acl)):
+        raise Invalid("With -acl or -tls an agent takes no job files. Start it, and then use `steppe job run`.")
     jobs = [read_job(path, (), (), is_json=False, strict=True) for path in job_files]
 
     def ready(url: str) -> None:
@@ -62,6 +68,8 @@ def _settings(
     dev: bool,
     server: bool,
     client: bool,
+    acl: bool,
+    tls: Path | None,
     servers: str | None,
     store: str | None,
     history: str | None,
@@ -69,13 +77,23 @@ def _settings(
     **overrides: Any,
 ) -> "AgentSettings":
     from steppe.config.files import load_settings
+    from steppe.config.tls import settings_in
 
     settings, warnings = load_settings(config, server=server or dev, node=client or dev)
     settings = replace(settings, dev=dev, **{name: value for name, value in overrides.items() if value is not None})
     if not settings.server and not settings.node:
         raise Invalid("Say what this agent is: -dev to try Steppe, or -server, -client or both.")
-    if settings.demo and (not dev or store):
-        raise Invalid("-demo fills a cluster with simulated work, so it needs -dev, and takes no -store.")
+    if acl and settings.server:  # a node has nothing to turn on
+        settings = replace(settings, server=replace(settings.server, acl=True))
+    if settings.demo and (not dev or store or (settings.server and settings.server.acl)):
+        raise Invalid("-demo fills a cluster with simulated work, so it needs -dev, and takes neither -store nor -acl.")
+    if tls:
+        verifies = bool(settings.tls and settings.tls.verify_clients)
+        settings = replace(
+            settings, tls=replace(settings_in(tls, is_server=bool(settings.server)), verify_clients=verifies)
+        )
+    if settings.node and (join_token := os.environ.get("STEPPE_JOIN_TOKEN", "").strip()):
+        settings = replace(settings, node=replace(settings.node, join_token=join_token))
     if servers is not None:
         if settings.node is None:
             raise Invalid("-servers tells a node where to join, so it needs -client.")

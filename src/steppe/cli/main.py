@@ -31,6 +31,12 @@ _JOB = {
     "periodic": Menu("Work with periodic jobs.", _commands("job.control", "force")),
     "tag": Menu("Name a job's versions.", _commands("job.versions", "apply", "unset")),
 }
+_ACL = {
+    **_commands("acl.token", "bootstrap"),
+    "policy": Menu("Work with policies.", _commands("acl.policy", "apply", "list_", "info", "delete")),
+    "role": Menu("Work with roles.", _commands("acl.role", "create", "update", "list_", "info", "delete")),
+    "token": Menu("Work with tokens.", _commands("acl.token", "create", "update", "list_", "info", "self", "delete")),
+}
 _ALLOC = {
     **_commands("alloc.status", "status", "checks"),
     **_commands("alloc.files", "logs", "fs"),
@@ -75,6 +81,8 @@ _STEPPE = {
     "history": Menu("Ask about the past.", _commands("history", "events", "job", "jobs", "usage", "status")),
     "node": Menu("Inspect and drain nodes.", _NODE),
     "namespace": Menu("Work with namespaces.", _commands("namespace", "list_", "status", "apply", "delete")),
+    "acl": Menu("Say who may do what.", _ACL),
+    "tls": Menu("Make certificates.", _commands("tls", "create")),
     "service": Menu("Look up registered services.", _commands("service", "list_", "info")),
     "var": Menu("Keep secrets for jobs.", _commands("variable", "list_", "get", "put", "purge")),
     "server": Menu("Work with the servers.", _commands("cluster", "members", "force-leave")),

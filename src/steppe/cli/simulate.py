@@ -25,12 +25,16 @@ _FILE = click.Path(path_type=Path)
 def nodes(cli: Invocation, file: Path, idle: bool) -> None:
     """Join the nodes that a JSON file describes, over the real node protocol. They run nothing."""
     from steppe.agent.process import run_until_signal, running, start_logging
-    from steppe.sim.nodes import simulate_nodes
+    from steppe.client.connection import tls_context
+    from steppe.sim.inventory import read_inventory
+    from steppe.sim.nodes import run_nodes
 
-    servers = cli.api.settings.addresses
+    settings, machines = cli.api.settings, read_inventory(file)
+    tls = tls_context(settings) if "https:" in settings.address else None
 
     async def simulate(stopping: asyncio.Event) -> None:
-        async with running(simulate_nodes(file, servers, idle=idle), stopping):
+        work = run_nodes(machines, settings.addresses, idle=idle, join_token=settings.token or "", tls=tls)
+        async with running(work, stopping):
             await stopping.wait()
 
     start_logging("INFO")

@@ -7,6 +7,7 @@ import contextlib
 import http.client
 import json
 import socket
+import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NamedTuple
@@ -24,6 +25,7 @@ OUTAGE_SECONDS = 60.0  # how long a wait outlasts a server that is away, as duri
 _LONGEST_BLOCK_SECONDS = 600.0
 _CHUNK_BYTES = 64 * 1024
 _BROKEN = (OSError, http.client.HTTPException)
+_OVERLOAD_RETRIES, _OVERLOAD_SECONDS = 5, 1.0
 _REFUSALS: dict[int, type[Refusal]] = {401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict}
 
 
@@ -244,11 +246,16 @@ class Api:
         headers: Mapping[str, str],
         seconds: float,
     ) -> _Answer:
+        retries = _OVERLOAD_RETRIES if isinstance(content, bytes | None) else 0
         while True:
             try:
                 connection, reused = server.take()
             except _BROKEN as error:
                 advice = " Start an agent with `steppe agent --dev`, or set STEPPE_ADDR to where one is running."
+                if isinstance(error, ssl.SSLCertVerificationError):
+                    advice = " Set STEPPE_CACERT to the authority's ca.pem, and use a name that the certificate has."
+                elif isinstance(error, ssl.SSLError):
+                    advice = " If the server has no TLS, begin its address with http://."
                 text = f"Cannot reach the cluster at {server.address}: {_cause(error)}."
                 raise _Trouble(Unavailable(text + advice * (len(self._servers) == 1)), is_harmless=True) from None
             try:
@@ -267,6 +274,12 @@ class Api:
             if complaint is None:
                 return _Answer(server, connection, sock, response)
             server.give_back(connection)
+            if response.status == 429:  # the server has done nothing with it
+                if not retries:
+                    raise Unavailable(complaint.decode(errors="replace"))
+                retries -= 1
+                time.sleep(_OVERLOAD_SECONDS)
+                continue
             if response.status == 503:
                 did_nothing = "X-Steppe-No-Leader" in response.headers and isinstance(content, bytes | None)
                 raise _Trouble(_refusal(response, complaint), is_harmless=method == "GET" or did_nothing)
@@ -288,6 +301,11 @@ class Api:
 
 def _lost(server: Connections, method: str, error: Exception) -> Unavailable:
     doubt = "" if method == "GET" else " The change may or may not have been made, so check before you repeat it."
+    if isinstance(error, ConnectionResetError | ssl.SSLError):
+        wish = (
+            "a certificate in STEPPE_CLIENT_CERT" if server.address.startswith("https:") else "https:// in its address"
+        )
+        doubt += f" If that always happens, the server may want {wish}."
     return Unavailable(f"The connection to {server.address} broke: {_cause(error)}.{doubt}")
 
 

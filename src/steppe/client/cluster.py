@@ -24,12 +24,23 @@ JobSource = StrPath | Mapping[str, Any]
 _EVENTS_PER_PAGE = 1000
 
 
-def connect(address: str | None = None, *, token: str | None = None, namespace: str | None = None) -> "Cluster":
+def connect(
+    address: str | None = None,
+    *,
+    token: str | None = None,
+    namespace: str | None = None,
+    ca_cert: str | None = None,
+    client_cert: str | None = None,
+    client_key: str | None = None,
+) -> "Cluster":
     """A cluster. What is not given comes from STEPPE_ADDR, STEPPE_TOKEN and so on, then from their NOMAD_ twins.
 
     Nothing is sent until the first request.
     """
-    return Cluster(Api(read_settings(address=address, token=token, namespace=namespace)))
+    files = {"ca_cert": ca_cert, "client_cert": client_cert, "client_key": client_key}
+    return Cluster(
+        Api(read_settings(address=address, token=token, namespace=namespace, tls_skip_verify=False, **files))
+    )
 
 
 class Cluster:

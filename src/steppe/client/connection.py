@@ -92,22 +92,23 @@ class Connections:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext | None:
-        if self._url.scheme != "https":
-            return None
-        settings = self._settings
-        if settings.client_key and not settings.client_cert:
-            raise Invalid("A client key was given without its certificate. Give both.")
-        try:
-            context = ssl.create_default_context(cafile=settings.ca_cert or None, cadata=_authorities(settings))
-            if settings.client_cert:
-                context.load_cert_chain(settings.client_cert, settings.client_key)
-        except (OSError, ValueError) as error:
-            files = filter(None, (settings.ca_cert or settings.ca_path, settings.client_cert, settings.client_key))
-            raise Invalid(f"Cannot load the TLS files {', '.join(files)}: {error}") from None
-        if settings.tls_skip_verify:
-            context.check_hostname = False
-            context.verify_mode = ssl.CERT_NONE
-        return context
+        return tls_context(self._settings) if self._url.scheme == "https" else None
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext:
+    if settings.client_key and not settings.client_cert:
+        raise Invalid("A client key was given without its certificate. Give both.")
+    try:
+        context = ssl.create_default_context(cafile=settings.ca_cert or None, cadata=_authorities(settings))
+        if settings.client_cert:
+            context.load_cert_chain(settings.client_cert, settings.client_key)
+    except (OSError, ValueError) as error:
+        files = filter(None, (settings.ca_cert or settings.ca_path, settings.client_cert, settings.client_key))
+        raise Invalid(f"Cannot load the TLS files {', '.join(files)}: {error}") from None
+    if settings.tls_skip_verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
 
 
 def _authorities(settings: Settings) -> str | None:

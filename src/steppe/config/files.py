@@ -5,7 +5,7 @@ from pathlib import Path
 
 from steppe.config.node import node_settings
 from steppe.config.reader import Reader
-from steppe.config.settings import AgentSettings, HistorySettings, ServerSettings
+from steppe.config.settings import AgentSettings, HistorySettings, LimitSettings, ServerSettings, TlsSettings
 from steppe.hcl.source import MAX_FILE_SIZE, Source, read_source
 from steppe.model.cluster import SchedulerSettings
 from steppe.model.errors import Invalid
@@ -48,6 +48,12 @@ def load_settings(
     fields["server"] = _server(reader) if roles["server"] else None
     fields["node"] = node_settings(reader) if roles["client"] else None
     fields["history"] = HistorySettings(**reader.sections["history",])
+    fields["limits"] = LimitSettings(**reader.sections["limits",])
+    tls = dict(reader.sections["tls",])
+    if any([tls.pop("http", False), tls.pop("rpc", False)]):  # both are the one port
+        fields["tls"] = TlsSettings(**tls)
+    elif tls:
+        reader.warnings.append(reader.places["tls",].locate("The tls block has no effect without http = true."))
     return AgentSettings(**fields), reader.warnings
 
 
@@ -70,4 +76,4 @@ def _source(path: Path) -> Source:
 def _server(reader: Reader) -> ServerSettings:
     scheduler = reader.sections[_SCHEDULER] | reader.sections[*_SCHEDULER, "preemption_config"]
     default = SchedulerSettings(**scheduler) if scheduler else None
-    return ServerSettings(**reader.sections["server",], default_scheduler_config=default)
+    return ServerSettings(**reader.sections["server",], **reader.sections["acl",], default_scheduler_config=default)

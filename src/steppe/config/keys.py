@@ -3,7 +3,7 @@
 import msgspec
 
 from steppe.config import values
-from steppe.hcl.schema import FLAG, TEXT, TEXT_MAP, Scalar
+from steppe.hcl.schema import FLAG, TEXT, TEXT_MAP, Scalar, whole
 from steppe.hcl.values import Value
 
 
@@ -101,7 +101,7 @@ _SERVER = Section(
         "job_default_priority": Unsupported("another default priority", (50,)),
         "job_max_priority": Unsupported("another maximum priority", (100,)),
         "job_max_count": Unsupported("a limit on a job's count", (0,)),
-        "client_introduction": Unsupported("introduction tokens for nodes"),
+        "client_introduction": Unsupported("introduction tokens for nodes (with ACLs, nodes need a join token)"),
         **_ignored(
             _NO_RAFT,
             "encrypt raft_protocol raft_multiplier raft_boltdb raft_snapshot_threshold raft_snapshot_interval "
@@ -174,6 +174,7 @@ _CLIENT = Section(
     {
         "enabled": Setting("enabled", FLAG),
         "servers": Setting("servers", values.SERVERS),
+        "join_token": Setting("join_token", TEXT),
         "server_join": Section(
             {
                 "retry_join": Setting("join", values.SERVERS),
@@ -268,6 +269,35 @@ _NVIDIA = Section(
 
 _PLUGINS = {"raw_exec": _RAW_EXEC, "exec": _EXEC, "docker": _DOCKER, "nomad-device-nvidia": _NVIDIA}
 
+_ACL = Section(
+    {
+        "enabled": Setting("acl", FLAG),
+        **_ignored("changes to access take effect at once", "token_ttl policy_ttl role_ttl"),
+        **_ignored(_NO_SUCH_SETTING, "replication_token token_min_expiration_ttl token_max_expiration_ttl"),
+    }
+)
+
+_TLS = Section(
+    {
+        **{name: Setting(name, FLAG) for name in ("http", "rpc")},
+        **{name: Setting(name, values.FOLDER) for name in ("ca_file", "cert_file", "key_file")},
+        "verify_https_client": Setting("verify_clients", FLAG),
+        "verify_server_hostname": Setting("verify_server_role", FLAG),
+        "tls_min_version": Setting("min_version", values.choice("tls12", "tls13")),
+        "rpc_upgrade_mode": Unsupported("taking connections with and without TLS at once", (False,)),
+        "tls_cipher_suites": Unsupported("a choice of ciphers", ("",)),
+        "tls_prefer_server_cipher_suites": Ignored(_NO_SUCH_SETTING),
+    }
+)
+
+_LIMITS = Section(
+    {
+        "http_max_conns_per_client": Setting("connections_per_client", values.AMOUNT),
+        **{name: Setting(name, whole(1, 2**31)) for name in ("max_requests", "max_waiters")},
+        **_ignored(_NO_SUCH_SETTING, "https_handshake_timeout rpc_handshake_timeout rpc_max_conns_per_client"),
+    }
+)
+
 AGENT = Section(
     {
         "name": Setting("name", TEXT),
@@ -293,8 +323,10 @@ AGENT = Section(
             {name: Section({"config": config, "args": Ignored(_NO_SUCH_SETTING)}) for name, config in _PLUGINS.items()},
             others=Ignored("Steppe has no such plugin"),
         ),
-        "acl": Unsupported("access control", switches=("enabled",)),
-        "tls": Unsupported("TLS", switches=("http", "rpc")),
+        "acl": _ACL,
+        "tls": _TLS,
+        "limits": _LIMITS,
+        "allowed_hosts": Setting("allowed_hosts", values.WORDS),
         "vault": Unsupported("Vault", switches=("enabled",)),
         "audit": Unsupported("audit logs", switches=("enabled",)),
         "sentinel": Unsupported("Sentinel policies"),
@@ -312,7 +344,7 @@ AGENT = Section(
         ),
         **_ignored(
             _NO_SUCH_SETTING,
-            "plugin_dir enable_debug leave_on_interrupt leave_on_terminate limits http_api_response_headers ui",
+            "plugin_dir enable_debug leave_on_interrupt leave_on_terminate http_api_response_headers ui",
         ),
     }
 )

@@ -34,6 +34,8 @@ class ServerSettings(msgspec.Struct, frozen=True):
     store: str = ""  # a postgresql:// or etcd:// URL that several servers share; empty for SQLite in the data folder
     lease_ns: int = 3 * SECOND  # how long a silent leader keeps the lead
     keyring_file: Path | None = None  # None: in the data folder
+    acl: bool = False
+    own_join_digest: bytes = b""  # of the join token that the agent makes up for nodes in its own process
     default_scheduler_config: SchedulerSettings | None = None  # for a cluster that has none yet
 
 
@@ -91,6 +93,7 @@ class HostNetwork(msgspec.Struct, frozen=True):
 
 class NodeSettings(msgspec.Struct, frozen=True):
     servers: tuple[str, ...] = ()  # URLs
+    join_token: str = ""
     node_class: str = ""
     node_pool: str = "default"
     meta: dict[str, str] = {}
@@ -125,6 +128,22 @@ class HistorySettings(msgspec.Struct, frozen=True):
     sinks: dict[str, str] = {}  # the name of a `steppe.event_sinks` entry point, and where it is to write
 
 
+class TlsSettings(msgspec.Struct, frozen=True):
+    ca_file: Path | None = None  # None: the system's authorities
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    verify_clients: bool = False
+    verify_server_role: bool = False  # expect Nomad's name for a server, in place of the one that was dialled
+    min_version: str = "tls12"
+    dials_itself: bool = False  # by an address that its certificate need not have
+
+
+class LimitSettings(msgspec.Struct, frozen=True):
+    connections_per_client: int = 4096  # 0: no limit
+    max_requests: int = 2048  # being worked on
+    max_waiters: int = 20_000  # blocking queries and streams
+
+
 class AgentSettings(msgspec.Struct, frozen=True):
     """`server` and `node` are None where that role is off."""
 
@@ -138,6 +157,10 @@ class AgentSettings(msgspec.Struct, frozen=True):
     log_level: str = "INFO"
     dev: bool = False
     demo: bool = False
+    insecure: bool = False  # it may listen beyond loopback without ACLs or TLS
+    allowed_hosts: tuple[str, ...] = ()
+    tls: TlsSettings | None = None
+    limits: LimitSettings = LimitSettings()
     server: ServerSettings | None = None
     node: NodeSettings | None = None
     history: HistorySettings = HistorySettings()

@@ -96,9 +96,6 @@ class Subscription:
         return reader, min(reader.coverage.events_through(self._index), self._term.recent.first - 1)
 
     def _visible(self, events: list[Event]) -> list[Event]:
-        may, wanted = self._caller.may, self._namespace
-        return [
-            each
-            for each in events
-            if (not wanted or each.place.namespace in ("", wanted)) and may(each.topic.needs, each.place.namespace)
-        ]
+        caller, wanted = self._caller, self._namespace
+        nearby = (each for each in events if not wanted or each.place.namespace in ("", wanted))
+        return [each for each in nearby if each.topic.is_shown_to(caller, each.place.namespace, each.place.key)]

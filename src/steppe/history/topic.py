@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from steppe.api.http.access import Permission
+from steppe.api.http.access import Caller, Permission
 from steppe.model.job import Job
 from steppe.model.node import Node
 from steppe.state.effects import Effects, Revision
@@ -65,6 +65,9 @@ class Topic(ABC, Generic[T]):
     @abstractmethod
     def put(self, state: State, subject: T) -> None:
         """Add it to a state of the past."""
+
+    def is_shown_to(self, caller: Caller, namespace: str, key: str) -> bool:
+        return caller.may(self.needs, namespace, key)
 
     def change(self, before: T | None, after: T) -> str:
         return f"{self.name}Upserted"

@@ -14,6 +14,7 @@ from steppe.api.shapes.node import node_shape
 from steppe.api.shapes.queue import queue_shape
 from steppe.api.shapes.service import service_shape
 from steppe.api.shapes.variable import variable_entry
+from steppe.history.access_topics import Policies, Roles, Tokens
 from steppe.history.topic import Facts, JobEncoder, Place, Topic
 from steppe.model.allocation import Allocation
 from steppe.model.base import Record
@@ -318,7 +319,7 @@ class Nodes(Topic[Node]):
 
 
 class NodePools(Topic[NodePool]):
-    name, needs, kind = "NodePool", "node:read", NodePool
+    name, needs, kind = "NodePool", "pool:read", NodePool
 
     def revisions(self, effects: Effects) -> Sequence[Revision[NodePool]]:
         return effects.pools
@@ -430,6 +431,9 @@ TOPICS: dict[str, Topic[Any]] = {
         POOLS,
         QUEUES,
         Variables(),
+        Policies(),
+        Roles(),
+        Tokens(),
         NODES,
         JOBS,
         EVALUATIONS,

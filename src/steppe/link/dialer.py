@@ -11,6 +11,7 @@ import contextlib
 import itertools
 import logging
 import random
+import ssl
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -47,6 +48,7 @@ FIRST_RETRY_SECONDS = 0.05
 _BEAT_GRID_SECONDS = 0.2  # beats fall on multiples of this, since waking costs a server more than hearing one
 _LONGEST_RETRY_SECONDS = 3.0
 _CLOSE_SECONDS = 0.5
+_HANDSHAKE_CAUSES = {503: "it has no leader", 403: "it does not answer to that name. Add it to its `allowed_hosts`"}
 
 _log = logging.getLogger(__name__)
 
@@ -63,10 +65,10 @@ class LinkedNode(Protocol[OrdersT_contra]):
     async def serve(self, call: Call, stream: Stream) -> Item | None: ...
 
 
-def open_session() -> aiohttp.ClientSession:
+def open_session(tls: ssl.SSLContext | None = None) -> aiohttp.ClientSession:
     """A session that any number of dialers can share. It takes no proxy from the environment."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=aiohttp.TCPConnector(limit=0, ssl=tls or True),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(),
         trust_env=False,
@@ -173,7 +175,12 @@ class Dialer(Generic[OrdersT]):
                 if error.status == NOT_LEADER_STATUS and is_direct:
                     standbys.add(url)
                     continue
-                cause = "it has no leader" if error.status == 503 else str(error)
+                cause = _HANDSHAKE_CAUSES.get(error.status) or str(error)
+            except aiohttp.ClientConnectorCertificateError as error:
+                reason = getattr(error.certificate_error, "verify_message", error.certificate_error)
+                cause = f"its certificate is not trusted ({reason}). Check -tls, and the names given to `tls create`"
+            except aiohttp.ServerDisconnectedError:
+                cause = "it hung up. It may want TLS, or a certificate of this node's"
             except TimeoutError:
                 cause = "it does not answer"
             except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:

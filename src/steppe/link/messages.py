@@ -26,6 +26,7 @@ class Hello(Message, frozen=True):
     node_id: str  # a lower-case UUID
     secret: str
     fingerprint: Fingerprint
+    join_token: str = ""
 
 
 class Heartbeat(Message, frozen=True):

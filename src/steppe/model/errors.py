@@ -28,6 +28,10 @@ class Unavailable(Refusal):
     """Something that the request needs is away. The same request may work later."""
 
 
+class Overloaded(Unavailable):
+    """The server has too much to do, and has not looked at the request."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to append to a message, with its leading space, or nothing if no known word is close."""
     near = difflib.get_close_matches(word, list(known), n=1)

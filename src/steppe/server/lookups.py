@@ -14,6 +14,7 @@ from steppe.server.commits import Commits
 from steppe.server.keyring import Keyring
 from steppe.server.watches import Watches
 from steppe.state.catalogue import instances_named
+from steppe.state.rights import rights_of_task
 from steppe.state.state import State
 
 _LOOK_AGAIN_SECONDS = 300.0
@@ -54,16 +55,22 @@ class Lookups:
 
     def _variables(self, call: lookups.WatchVariables, allocation: Allocation) -> lookups.Variables:
         table, namespace = self._state.variables, allocation.job.namespace
-        may_read = partial(variables.task_may_read, allocation, call.task)
+        rights = rights_of_task(self._state, allocation, call.task)
+
+        def may_read(path: str) -> bool:
+            return variables.task_may_read(allocation, call.task, path) or "read" in rights.of_variables(
+                namespace, path
+            )
+
         if call.prefix:
             paths = sorted(path for space, path in table if space == namespace and path.startswith(call.path))
-        elif may_read(call.path):
+        elif call.path and may_read(call.path):
             paths = [call.path] if (namespace, call.path) in table else []
         else:
             own = f"{variables.JOBS_PREFIX}/{allocation.job.parent_id or allocation.job.id}"
             raise Forbidden(
                 f'Permission denied: the task may not read the variable "{call.path}". '
-                f'Keep it at "{own}", or under "{variables.SHARED_PREFIX}" to share it.'
+                f'Keep it at "{own}" or under "{variables.SHARED_PREFIX}", or grant it with a policy for the job.'
             )
         found = (table[namespace, path] for path in paths if may_read(path))
         return lookups.Variables(

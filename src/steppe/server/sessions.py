@@ -11,10 +11,12 @@ from typing import Protocol, TypeVar
 import msgspec
 from aiohttp import WSMsgType, web
 
+from steppe.config.settings import ServerSettings
 from steppe.control.draft import Draft
 from steppe.control.leader import Leader
 from steppe.control.operations import allocation as allocations
 from steppe.control.operations import node as nodes
+from steppe.control.operations.access import require_admission
 from steppe.link.messages import (
     LINK_VERSION,
     FromNode,
@@ -29,6 +31,7 @@ from steppe.link.messages import (
     decode_from_node,
     encode,
 )
+from steppe.model.access import digest_of
 from steppe.model.allocation import Allocation, AllocationReport, Usage
 from steppe.model.errors import Invalid, Refusal, Unavailable
 from steppe.server.commits import Commits
@@ -52,8 +55,9 @@ class Writer(Protocol):
 
 
 class Sessions:
-    def __init__(self, writer: Writer, region: str, lookups: Lookups) -> None:
+    def __init__(self, writer: Writer, region: str, settings: ServerSettings, lookups: Lookups) -> None:
         self._writer, self._region, self._lookups = writer, region, lookups
+        self._settings = settings
         self._state, self._heartbeats = writer.leader.state, writer.leader.heartbeats
         self._sessions: dict[str, Session] = {}
         self._reports: deque[tuple[Session, Report]] = deque()
@@ -81,13 +85,15 @@ class Sessions:
         """Of all their allocations together."""
         return total_usage([each.total for each in map(self._sessions.get, node_ids) if each and each.total])
 
-    async def serve(self, socket: web.WebSocketResponse) -> None:
+    async def serve(self, socket: web.WebSocketResponse, admitted: Callable[[], None]) -> None:
         """Until either end hangs up."""
         try:
             async with asyncio.timeout(_HELLO_SECONDS):
                 hello = await _receive(socket)
             if isinstance(hello, Hello):
-                await self._converse(socket, self._admit(socket, hello))
+                session = self._admit(socket, hello)
+                admitted()
+                await self._converse(socket, session)
         except (TimeoutError, Unavailable):
             pass  # it dials again
         except Refusal as refusal:
@@ -145,6 +151,9 @@ class Sessions:
                 f"It speaks link version {hello.version}, and this server {LINK_VERSION}. Upgrade the server."
             )
         node_id, state = hello.node_id, self._state
+        is_our_own = digest_of(hello.join_token) == self._settings.own_join_digest
+        if self._settings.acl and not is_our_own:
+            require_admission(state, node_id, hello.fingerprint.pool, hello.join_token, time.time_ns())
         self._writer.change("node", lambda draft: nodes.join(draft, node_id, hello.secret, hello.fingerprint))
         self._heartbeats.beat(node_id, time.time_ns())
         if earlier := self._sessions.get(node_id):

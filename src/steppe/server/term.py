@@ -53,7 +53,7 @@ class Term:
         self.leader = Leader(
             self.state, _rules(settings), now_ns=self._turned_ns, rng=Random(), record=self._record, guard=guard
         )
-        self.sessions = Sessions(self, region, Lookups(self.state, self.watches, self.commits, keyring))
+        self.sessions = Sessions(self, region, settings, Lookups(self.state, self.watches, self.commits, keyring))
         self.compactor = Compactor(journal, self.commits, recovery, hold)
         self.ended: str | None = None  # why, in words for whoever was waiting
         self._failure: asyncio.Future[None] = self._loop.create_future()
@@ -61,11 +61,12 @@ class Term:
         self._timer: asyncio.TimerHandle | None = None
         self._timer_ns = NEVER
 
-    def change(self, actor: str, operation: Callable[[Draft], T]) -> T:
+    def change(self, actor: str, operation: Callable[[Draft], T], *, privileged: bool = False) -> T:
         """Apply an operation at once. Reveal nothing of the result before `commits.settle` returns."""
         if self.ended is not None:
             raise Unavailable(self.ended)
         draft = self.leader.draft(time.time_ns())
+        draft.is_privileged = privileged
         result = operation(draft)
         try:
             self.leader.commit(draft, actor)

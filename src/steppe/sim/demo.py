@@ -6,6 +6,7 @@ Its jobs ask for a driver that no real node has, and its nodes have no other, so
 import asyncio
 import contextlib
 import math
+import ssl
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -114,10 +115,10 @@ _STREAMS = (
 )
 
 
-async def run_demo(server: Server, url: str) -> None:
+async def run_demo(server: Server, url: str, tls: ssl.SSLContext | None) -> None:
     """Until cancelled."""
     async with asyncio.TaskGroup() as group:
-        group.create_task(run_nodes(list(_machines()), [url], idle=False))
+        group.create_task(run_nodes(list(_machines()), [url], idle=False, tls=tls))
         group.create_task(_Director(server).run())
 
 

@@ -8,11 +8,11 @@ import logging
 import math
 import re
 import resource
+import ssl
 import time
 import uuid
 import zlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -37,7 +37,6 @@ from steppe.model.base import SECOND
 from steppe.model.errors import Conflict, Invalid
 from steppe.model.group import Size
 from steppe.model.node import Fingerprint
-from steppe.sim.inventory import read_inventory
 
 _SPARE_FILES = 64
 _PATIENCE_SECONDS = 30.0  # they share one loop, and often one machine with a busy server
@@ -47,17 +46,20 @@ _JOINING_AT_ONCE = 100  # stays within a server's listen backlog
 _log = logging.getLogger(__name__)
 
 
-async def simulate_nodes(file: Path, servers: Sequence[str], *, idle: bool) -> None:
-    """Join the nodes that `file` describes, until cancelled."""
-    await run_nodes(read_inventory(file), servers, idle=idle)
-
-
-async def run_nodes(fingerprints: Sequence[Fingerprint], servers: Sequence[str], *, idle: bool) -> None:
+async def run_nodes(
+    fingerprints: Sequence[Fingerprint],
+    servers: Sequence[str],
+    *,
+    idle: bool,
+    join_token: str = "",
+    tls: ssl.SSLContext | None = None,
+) -> None:
+    """Until cancelled."""
     _allow_open_files(len(fingerprints) + _SPARE_FILES)
     kind = _IdleNode if idle else _BusyNode
-    fleet = _Fleet(servers, len(fingerprints))
+    fleet = _Fleet(servers, len(fingerprints), join_token)
     dialers = [kind(fleet, fingerprint).dialer for fingerprint in fingerprints]
-    async with open_session() as session:
+    async with open_session(tls) as session:
         links: list[asyncio.Task[None]] = []
         try:
             for first in range(0, len(dialers), _JOINING_AT_ONCE):
@@ -104,12 +106,14 @@ def _allow_open_files(needed: int) -> None:
 class _Fleet(msgspec.Struct, frozen=True):
     servers: Sequence[str]
     size: int
+    join_token: str
 
     def dialer(
         self, fingerprint: Fingerprint, node: LinkedNode[OrdersT], decode: Callable[[bytes], Housekeeping | OrdersT]
     ) -> Dialer[OrdersT]:
-        digest = hashlib.sha256(f"simulated node {fingerprint.name}".encode()).digest()
-        hello = Hello(LINK_VERSION, str(uuid.UUID(bytes=digest[:16])), digest[16:].hex(), fingerprint)
+        # With the token, so that whoever knows only its name cannot work out its secret.
+        digest = hashlib.sha256(f"simulated node {fingerprint.name}{self.join_token}".encode()).digest()
+        hello = Hello(LINK_VERSION, str(uuid.UUID(bytes=digest[:16])), digest[16:].hex(), fingerprint, self.join_token)
         first_retry_seconds = max(FIRST_RETRY_SECONDS, self.size / _RETRIES_PER_SECOND)
         return Dialer(
             self.servers,

@@ -4,6 +4,7 @@ A change says only what is new: the entry's index and time, and whatever follows
 `apply`. Many ids together are packed into bytes (`model.ids`).
 """
 
+from steppe.model.access import Grant
 from steppe.model.allocation import AllocationReport, DeviceGrant, Port, Reschedule, StopCause
 from steppe.model.base import Record
 from steppe.model.cluster import Namespace, NodePool, SchedulerSettings
@@ -293,6 +294,16 @@ class DeleteVariable(Fact, frozen=True):
     key: VariableKey
 
 
+class PutGrant(Fact, frozen=True):
+    grant: Grant
+    bootstraps: bool = False
+
+
+class DeleteGrant(Fact, frozen=True):
+    kind: str  # the name of its class
+    key: str
+
+
 class Collect(Fact, frozen=True):
     """Garbage collection."""
 
@@ -339,5 +350,7 @@ Change = (
     | DeleteQueue
     | PutVariable
     | DeleteVariable
+    | PutGrant
+    | DeleteGrant
     | Collect
 )

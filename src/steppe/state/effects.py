@@ -1,6 +1,6 @@
 """What one entry did to the state. Everything that follows the state (broker, node index, readers) is fed from this."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -30,6 +30,7 @@ class Effects(msgspec.Struct, gc=False):
     pools: list[Revision[NodePool]] = []
     queues: list[Revision[Queue]] = []
     variables: list[Revision[Variable]] = []
+    grants: list[Revision[Any]] = []  # policies, roles and tokens
     settings: list[Revision[SchedulerSettings]] = []
 
     job_scopes: dict[JobKey, None] = {}  # jobs of which anything changed, their allocations and children included

@@ -12,6 +12,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from steppe.model.access import Grant
 from steppe.model.allocation import DETACHED, Allocation
 from steppe.model.base import Record
 from steppe.model.cluster import Namespace, NodePool, SchedulerSettings
@@ -41,6 +42,8 @@ class _Header(Record, frozen=True):
     namespaces: list[Namespace]
     pools: list[NodePool]
     queues: list[Queue]
+    grants: list[Grant] = []
+    bootstrapped_at: int = 0
 
 
 class _Part(Record, frozen=True):
@@ -67,7 +70,8 @@ class Snapshot:
         tables = (self._nodes, self._jobs, self._allocations, self._evaluations, self._deployments, self._variables)
         parts = sum(-(-len(table) // OBJECTS_PER_PART) for table in tables)
         namespaces, pools, queues = [*state.namespaces.values()], [*state.pools.values()], [*state.queues.values()]
-        self._header = _Header(state.level, state.index, parts, state.settings, namespaces, pools, queues)
+        access = state.grants(), state.bootstrapped_at
+        self._header = _Header(state.level, state.index, parts, state.settings, namespaces, pools, queues, *access)
 
     def parts(self) -> Iterator[bytes]:
         numbering = _Numbering()
@@ -133,6 +137,10 @@ def _restore(parts: Iterator[bytes]) -> State:
     state.namespaces = {each.name: each for each in header.namespaces}
     state.pools = {each.name: each for each in header.pools}
     state.queues = {each.name: each for each in header.queues}
+    state.bootstrapped_at = header.bootstrapped_at
+    for grant in header.grants:
+        state.put_grant(type(grant).__name__, grant.key, grant)
+    state.begin(header.index, 0)
     state.table_indexes = dict.fromkeys(TABLES, header.index)
 
     groups: list[Group] = []

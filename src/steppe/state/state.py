@@ -6,11 +6,13 @@ Only `apply` and the snapshot reader may call the methods that write.
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from itertools import filterfalse
+from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec.structs import replace
 
+from steppe.model.access import Grant, Policy, Role, Token
 from steppe.model.allocation import Allocation
 from steppe.model.cluster import ALL_POOLS, DEFAULT_NAMESPACE, DEFAULT_POOL, Namespace, NodePool, SchedulerSettings
 from steppe.model.deployment import Deployment
@@ -37,6 +39,7 @@ TABLES = (
     "pools",
     "queues",
     "variables",
+    "access",
     "settings",
 )
 _NO_JOB, _NO_NODE, _NO_QUEUE = JobScope(), NodeScope(), QueueScope()
@@ -59,6 +62,10 @@ class State:
         }
         self.queues: dict[str, Queue] = {}  # those that someone created
         self.variables: dict[VariableKey, Variable] = {}
+        self.policies: dict[str, Policy] = {}
+        self.roles: dict[str, Role] = {}
+        self.tokens: dict[str, Token] = {}
+        self.bootstrapped_at = 0  # the index at which the first token was made
         self.settings = SchedulerSettings(create_index=1, modify_index=1)
 
         self.job_scopes: dict[JobKey, JobScope] = {}
@@ -68,6 +75,7 @@ class State:
         self.jobs_by_status: dict[JobStatus, int] = {"pending": 0, "running": 0, "dead": 0}
         self.system_jobs: dict[JobKey, None] = {}  # those that want a place on any node that joins
         self.services: dict[tuple[str, str], Ids] = {}  # namespace and name to the allocations that register it
+        self.token_ids: dict[bytes, str] = {}  # by digest
         self.table_indexes = dict.fromkeys(TABLES, FIRST_INDEX)
         self.effects = Effects()  # of the entry being applied
         self._groups: WeakValueDictionary[bytes, Group] = WeakValueDictionary()
@@ -364,6 +372,24 @@ class State:
         if variable:
             self.variables[key] = variable
         self.effects.tables.add("variables")
+
+    def grants(self) -> list[Grant]:
+        return [*self.policies.values(), *self.roles.values(), *self.tokens.values()]
+
+    def grants_of_kind(self, kind: str) -> dict[str, Any]:
+        return self.policies if kind == "Policy" else self.roles if kind == "Role" else self.tokens
+
+    def put_grant(self, kind: str, key: str, grant: Grant | None) -> None:
+        table = self.grants_of_kind(kind)
+        before = table.pop(key, None)
+        if isinstance(before, Token):
+            self.token_ids.pop(before.digest, None)
+        if grant:
+            table[key] = grant
+        if isinstance(grant, Token):
+            self.token_ids[grant.digest] = key
+        self.effects.grants.append((before, grant))
+        self.effects.tables.update(("access", "variables"))  # a policy may change which of those a task sees
 
     def put_settings(self, settings: SchedulerSettings) -> None:
         self.effects.settings.append((self.settings, settings))

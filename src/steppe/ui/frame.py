@@ -21,7 +21,7 @@ class Frame:
         self.history_from_ns = 0
         self.actor: str | None = None  # None where there is no access control, and empty before signing in
 
-    def can(self, permission: Permission, namespace: str = "") -> bool:
+    def can(self, permission: Permission, namespace: str = "", name: str = "") -> bool:
         """Whether to offer an action."""
         return False
 

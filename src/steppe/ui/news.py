@@ -52,7 +52,7 @@ async def latest_news(view: View, most: int) -> list[News]:
     for _, change in zip(range(_CHANGES_SEARCHED), changes, strict=False):
         if item := _describe(view, change):
             place = change.topic.place(change.subject)
-            if view.may(change.topic.needs, place.namespace):
+            if change.topic.is_shown_to(view.call.caller, place.namespace, place.key):
                 began[item, place] = change.time_ns
                 if len(began) > 20 * most:
                     break

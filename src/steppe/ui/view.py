@@ -9,6 +9,7 @@ from steppe.api.shapes.base import timestamp
 from steppe.history.read.reader import Period, Reader
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.moment import Moment
+from steppe.scheduler.queues.tree import all_queues
 from steppe.state.state import FIRST_INDEX
 from steppe.ui.frame import Frame
 from steppe.ui.rendering import HTML, render
@@ -19,7 +20,7 @@ class View(Frame):
     def __init__(self, call: Call) -> None:
         super().__init__(call.request, paused=call.state.settings.broker_paused)
         self.call, self.state, self.trends = call, call.state, call.request[TRENDS]
-        self.maintenance = call.state.settings.maintenance
+        self.maintenance = call.state.settings.maintenance if call.caller.may("any") else None
         if not isinstance(call.caller, Anyone):
             self.actor = "" if call.caller.actor == Anyone.actor else call.caller.actor
 
@@ -32,11 +33,15 @@ class View(Frame):
             view.at = str(timestamp(moment.number) if moment.is_time else moment.number)
         return view
 
-    def may(self, permission: Permission, namespace: str = "") -> bool:
-        return self.call.caller.may(permission, namespace)
+    def may(self, permission: Permission, namespace: str = "", name: str = "") -> bool:
+        return self.call.caller.may(permission, namespace, name)
 
-    def can(self, permission: Permission, namespace: str = "") -> bool:
-        return not self.at and self.may(permission, namespace)
+    def can(self, permission: Permission, namespace: str = "", name: str = "") -> bool:
+        return not self.at and self.may(permission, namespace, name)
+
+    @property
+    def queue_names(self) -> list[str]:
+        return [name for name in all_queues(self.state) if self.may("queue:read", name=name)]
 
     def sees(self, permission: Permission) -> Callable[[str], bool]:
         """A test of namespaces, for a long list."""

@@ -16,6 +16,7 @@ Capability = Literal[
     "read-logs",
     "read-fs",
     "alloc-exec",
+    "alloc-node-exec",
     "alloc-lifecycle",
     "variables:list",
     "variables:read",
@@ -25,8 +26,16 @@ Capability = Literal[
 ]
 ClusterPermission = Literal[
     "public",
-    "queue:read",
+    "any",  # some right or other; the handler shows only what the caller may see
+    "queue:read",  # these, down to the volumes', go by name, and with none ask whether any is granted
+    "queue:enter",  # not denied
+    "queue:submit",
     "queue:write",
+    "pool:read",
+    "pool:write",
+    "pool:delete",
+    "volume:mount-readonly",
+    "volume:mount-readwrite",
     "node:read",
     "node:write",
     "agent:read",
@@ -41,15 +50,25 @@ CAPABILITIES: frozenset[str] = frozenset(get_args(Capability))
 
 
 class Caller(Protocol):
-    actor: str  # the name under which its changes are recorded
+    @property
+    def actor(self) -> str:
+        """The name under which its changes are recorded."""
 
-    def may(self, permission: Permission, namespace: str = "") -> bool: ...
+    @property
+    def remedy(self) -> str:
+        """What to do about a refusal."""
+
+    def may(self, permission: Permission, namespace: str = "", name: str = "") -> bool:
+        """`name` is that of a queue, a pool or a volume, or a variable's path."""
 
 
 class Anyone:
     """The caller of a cluster that has no access control."""
 
-    actor = "anonymous"
+    actor, remedy = "anonymous", ""
 
-    def may(self, permission: Permission, namespace: str = "") -> bool:
+    def may(self, permission: Permission, namespace: str = "", name: str = "") -> bool:
         return True
+
+
+ANYONE = Anyone()

@@ -1,15 +1,19 @@
 """One request, and all that its handler may do with the server."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from aiohttp import web
 
 from steppe.api.filter.predicate import Kind
-from steppe.api.http.access import Caller, Permission
+from steppe.api.http.access import ANYONE, Caller, Permission
+from steppe.api.http.bearer import Bearer, secret_in
 from steppe.api.http.listing import Listing, Position, encode_list, select
+from steppe.api.http.load import Load
 from steppe.api.http.parameters import read_number
 from steppe.api.http.recall import Recall
 from steppe.api.shapes.base import Json, timestamp
@@ -18,19 +22,21 @@ from steppe.hcl.duration import parse_duration
 from steppe.history.read.past import Past
 from steppe.history.read.reader import Reader
 from steppe.history.service import History
+from steppe.link.messages import LINK_PATH
 from steppe.model.base import MINUTE, SECOND
 from steppe.model.cluster import DEFAULT_NAMESPACE
-from steppe.model.errors import Forbidden, Invalid, Unavailable
+from steppe.model.errors import Forbidden, Invalid, Overloaded, Unavailable
 from steppe.model.job import JobKey
 from steppe.moment import Moment, read_moment
 from steppe.server.replica import Replica
 from steppe.server.server import Server
 from steppe.server.staleness import may_be_stale
-from steppe.server.term import Term
+from steppe.server.term import MAX_BACKLOG_BYTES, Term
 from steppe.state.state import State
 
 DEFAULT_WAIT_NS, LONGEST_WAIT_NS = 5 * MINUTE, 10 * MINUTE
 ALL_NAMESPACES = "*"
+_EXPIRY_SECONDS, _LAST_WORDS_SECONDS = 1.0, 0.1
 _CLOCK_SKEW_NS = MINUTE  # by which a caller's "now" may be ahead
 
 T = TypeVar("T")
@@ -43,6 +49,7 @@ class Identity(NamedTuple):
     datacenter: str
     host: str
     port: int
+    folder: Path  # the server's
     node_id: str = ""  # if it is a node too
     dev: bool = False
 
@@ -65,11 +72,15 @@ class Call:
         server: Server,
         history: History,
         identity: Identity,
-        caller: Caller,
+        load: Load,
         needs: Permission,
     ) -> None:
-        self.request, self.server, self.identity, self.caller, self.needs = request, server, identity, caller, needs
+        self.request, self.server, self.identity, self.needs = request, server, identity, needs
         self.history = history
+        self.caller: Caller = Bearer(secret_in(request), lambda: self.view.state) if server.settings.acl else ANYONE
+        self._load = load
+        self._required: dict[tuple[Permission, str, str], None] = {}
+        self._streaming: contextlib.ExitStack | None = None
         self.past: Past | None = None  # if the call asks about one
         self.query: Mapping[str, str] = request.query if request.query_string else {}
         self.headers: dict[str, str] = {}
@@ -107,11 +118,25 @@ class Call:
     def namespace(self) -> str:
         return self.query.get("namespace") or DEFAULT_NAMESPACE
 
-    def require(self, namespace: str = "", permission: Permission | None = None) -> None:
+    def require(self, namespace: str = "", permission: Permission | None = None, name: str = "") -> None:
+        if self.caller is ANYONE:
+            return
         permission = permission or self.needs
-        if not self.caller.may(permission, namespace):
-            where = f' in namespace "{namespace}"' if namespace else ""
-            raise Forbidden(f'Permission denied: this needs "{permission}"{where}. Use a token that has it.')
+        if not self.caller.may(permission, namespace, name):
+            what = "a token that grants something" if permission == "any" else f'"{permission}"'
+            where = (f' on "{name}"' if name else "") + (f' in namespace "{namespace}"' if namespace else "")
+            raise Forbidden(f"Permission denied: this needs {what}{where}. {self.caller.remedy}")
+        self._required[permission, namespace, name] = None
+
+    def require_again(self) -> None:
+        """All that has been required, after a wait in which the token may have lost it."""
+        for permission, namespace, name in self._required:
+            self.require(namespace, permission, name)
+
+    @property
+    def is_management(self) -> bool:
+        """Which nobody is without access control."""
+        return self.caller is not ANYONE and self.caller.may("management")
 
     def job_key(self, job_id: str) -> JobKey:
         if self.namespace == ALL_NAMESPACES:
@@ -119,16 +144,16 @@ class Call:
         self.require(self.namespace)
         return (self.namespace, job_id)
 
-    def visible(self) -> Callable[[str], bool]:
+    def visible(self, permission: Permission | None = None) -> Callable[[str], bool]:
         """Whether a list should show what is in a namespace."""
         if self.namespace != ALL_NAMESPACES:
-            self.require(self.namespace)
+            self.require(self.namespace, permission)
             return self.namespace.__eq__
         verdicts: dict[str, bool] = {}
 
         def may_see(namespace: str) -> bool:
             if namespace not in verdicts:
-                verdicts[namespace] = self.caller.may(self.needs, namespace)
+                verdicts[namespace] = self.caller.may(permission or self.needs, namespace)
             return verdicts[namespace]
 
         return may_see
@@ -142,9 +167,11 @@ class Call:
             loop = asyncio.get_running_loop()
             deadline = loop.time() + self._wait_ns() / SECOND
             while index_now() <= seen and (seconds := deadline - loop.time()) > 0:
-                await self.view.watches.wait(topic, seconds)
+                with self._load.waiting():
+                    await self.view.watches.wait(topic, seconds)
                 if self.view.ended is not None:
                     raise Unavailable(self.view.ended)
+                self.require_again()
         self.index = index_now()
 
     async def watch_table(self, table: str) -> None:
@@ -200,7 +227,10 @@ class Call:
     # Writing
 
     def change(self, operation: Callable[[Draft], T]) -> T:
-        result = self.term.change(self.caller.actor, operation)
+        if self.term.commits.backlog_bytes > 4 * MAX_BACKLOG_BYTES:
+            raise Overloaded("The journal has fallen behind the changes that are being made. Try again shortly.")
+        self.require_again()  # a body may have been slow to arrive
+        result = self.term.change(self.caller.actor, operation, privileged=self.is_management)
         self.index = self.state.index
         return result
 
@@ -213,9 +243,27 @@ class Call:
     async def begin(self, stream: web.StreamResponse) -> None:
         """Send the headers of a response that the handler goes on to write itself."""
         await self.view.commits.settle()
+        if self.request.path != LINK_PATH:
+            self._streaming = contextlib.ExitStack()
+            self._streaming.enter_context(self._load.waiting())
+            if self.caller is not ANYONE:
+                self._streaming.callback(asyncio.create_task(self._end_when_revoked()).cancel)
         stream.headers.update(self.headers)
         await stream.prepare(self.request)
         self.stream = stream
+
+    def close(self) -> None:
+        if self._streaming:
+            self._streaming.close()
+
+    async def _end_when_revoked(self) -> None:
+        with contextlib.suppress(Forbidden):
+            while self.view.ended is None:
+                await self.view.watches.wait("access", _EXPIRY_SECONDS)
+                self.require_again()
+        await asyncio.sleep(_LAST_WORDS_SECONDS)  # a handler that notices says why it ends
+        if self.request.transport:
+            self.request.transport.abort()
 
     async def upgrade(self, socket: web.WebSocketResponse) -> web.WebSocketResponse:
         if not socket.can_prepare(self.request):

@@ -1,5 +1,6 @@
 """From a request to its response. No answer that reflects the state, errors included, is sent before it is durable."""
 
+import asyncio
 import logging
 from collections.abc import Mapping
 from urllib.parse import unquote
@@ -7,27 +8,31 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
-from steppe.api.http.access import CAPABILITIES, Anyone
+from steppe.api.http.access import CAPABILITIES
 from steppe.api.http.call import Call, Encoded, Identity
+from steppe.api.http.load import Load
 from steppe.api.http.parameters import read_body
 from steppe.api.http.routing import Route, Router
 from steppe.history.service import History
-from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, Refusal, Unavailable, did_you_mean
+from steppe.link.messages import LINK_PATH
+from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound, Overloaded, Refusal, Unavailable, did_you_mean
 from steppe.server.server import Server
 
 MAX_BODY_BYTES = 16 << 20
+_STRANGERS_BODY_BYTES = 1 << 20
+_BODY_SECONDS = 30
 _ONE_WRITE_BYTES = 8 << 20
-_STATUSES = {Invalid: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Unavailable: 503}
+_STATUSES = {Invalid: 400, Forbidden: 403, NotFound: 404, Conflict: 409, Overloaded: 429, Unavailable: 503}
 _TEXT = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
 _log = logging.getLogger(__name__)
 _encode = msgspec.json.Encoder().encode
 
 
 class Dispatcher:
-    def __init__(self, router: Router, server: Server, history: History, identity: Identity) -> None:
+    def __init__(self, router: Router, server: Server, history: History, identity: Identity, load: Load) -> None:
         self.identity = identity
         self._router, self._server, self._history = router, server, history
-        self._caller = Anyone()
+        self._load = load
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         path = request.rel_url.raw_path
@@ -35,15 +40,20 @@ class Dispatcher:
         if isinstance(found, list):
             return self._no_route(request.method, path, found)
         route, placeholders = found
-        call = Call(request, self._server, self._history, self.identity, self._caller, route.needs)
+        call = Call(request, self._server, self._history, self.identity, self._load, route.needs)
+        counts = path != LINK_PATH
+        self._load.requests += counts
         try:
             try:
+                if counts:
+                    self._load.admit()
                 self._check(call)
                 arguments = route.arguments(placeholders, call.query)
                 if call.query and "at" in call.query:
                     await _go_back(call, route, placeholders)
                 if route.body:
-                    arguments["body"] = read_body(await read_bytes(request, MAX_BODY_BYTES), route.body)
+                    limit = _STRANGERS_BODY_BYTES if route.needs == "public" else MAX_BODY_BYTES
+                    arguments["body"] = read_body(await read_bytes(request, limit), route.body)
                 result = await route.handler(call, **arguments)
                 if call.stream is not None:
                     return call.stream
@@ -59,10 +69,12 @@ class Dispatcher:
         except Exception:
             _log.exception("%s %s failed", request.method, route.path)
             return _refuse(call, 500, "The server met a fault of its own. Its log has the cause; please report it.")
+        finally:
+            self._load.requests -= counts
+            call.close()
 
     def _check(self, call: Call) -> None:
-        if call.needs not in CAPABILITIES:
-            call.require()
+        call.require("", "any" if call.needs in CAPABILITIES else call.needs)  # its handler knows the namespace
         if call.query:
             region = call.query.get("region")
             if region and region not in (self._server.region, "global"):
@@ -89,11 +101,15 @@ def status_of(refusal: Refusal) -> int:
 
 
 async def read_bytes(request: web.BaseRequest, limit: int) -> bytes:
-    pieces, size = [], 0
+    pieces, size = [], limit + 1 if (request.content_length or 0) > limit else 0
     try:
         while size <= limit and not request.content.at_eof():
-            pieces.append(await request.content.readany())
-            size += len(pieces[-1])
+            if not (piece := request.content.read_nowait()):
+                piece = await asyncio.wait_for(request.content.readany(), _BODY_SECONDS)
+            pieces.append(piece)
+            size += len(piece)
+    except TimeoutError:
+        raise Invalid(f"The request's body stopped arriving for {_BODY_SECONDS} seconds.") from None
     except web.RequestPayloadError as error:
         raise Invalid(f"The request's body could not be read: {error}") from None
     if size > limit:
@@ -135,11 +151,15 @@ async def _answer(call: Call, body: Encoded) -> web.StreamResponse:
 def _refuse(call: Call, status: int, text: str) -> web.StreamResponse:
     if call.stream is None:
         # A term that has ended may have applied entries that never became durable, so say nothing of its state.
-        headers = _headers(call) if status != 503 else {"Retry-After": "1"}
-        return web.Response(status=status, body=_bytes(text), headers=headers | _TEXT)
+        return refusal_response(status, text, _headers(call) if status != 503 else {})
     if call.request.transport:
         call.request.transport.close()  # a body that ends properly would pass for a whole one
     return call.stream
+
+
+def refusal_response(status: int, text: str, headers: Mapping[str, str] = {}) -> web.Response:
+    later = {"Retry-After": "1"} if status in (429, 503) else {}
+    return web.Response(status=status, body=_bytes(text), headers={**headers, **later, **_TEXT})
 
 
 def _bytes(text: str) -> bytes:

@@ -96,7 +96,7 @@ async def delete_namespace(call: Call, name: str) -> Json:
     return call.written()
 
 
-@routes.get("/v1/node/pools", "node:read", past=recall.cluster)
+@routes.get("/v1/node/pools", "any", past=recall.cluster)
 async def list_pools(call: Call, listing: Listing) -> Encoded:
     """List node pools."""
     await call.watch_table("pools")
@@ -106,13 +106,14 @@ async def list_pools(call: Call, listing: Listing) -> Encoded:
         kinds.NODE_POOLS,
         lambda each: each.name,
         lambda part: list(map(node_pool_shape, part)),
-        lambda each: each.name.startswith(listing.prefix),
+        lambda each: each.name.startswith(listing.prefix) and call.caller.may("pool:read", name=each.name),
     )
 
 
-@routes.get("/v1/node/pool/{name}", "node:read", past=recall.cluster)
+@routes.get("/v1/node/pool/{name}", "pool:read", past=recall.cluster)
 async def read_pool(call: Call, name: str) -> Json:
     """Read a node pool."""
+    call.require(name=name)
     await call.watch_one("pools", call.state.pools, name)
     return node_pool_shape(cluster.find_pool(call.state, name))
 
@@ -120,6 +121,7 @@ async def read_pool(call: Call, name: str) -> Json:
 @routes.get("/v1/node/pool/{name}/nodes", "node:read")
 async def nodes_of_pool(call: Call, name: str, listing: Listing, resources: bool = False, os: bool = False) -> Encoded:
     """List the nodes in a pool."""
+    call.require("", "pool:read", name)
     cluster.find_pool(call.state, name)
     return await list_nodes(call, listing, lambda each: name in (ALL_POOLS, each.fingerprint.pool), resources, os)
 
@@ -127,17 +129,18 @@ async def nodes_of_pool(call: Call, name: str, listing: Listing, resources: bool
 @routes.get("/v1/node/pool/{name}/jobs", "list-jobs")
 async def jobs_of_pool(call: Call, name: str, listing: Listing, meta: bool = False) -> Encoded:
     """List the jobs that name a pool."""
+    call.require("", "pool:read", name)
     cluster.find_pool(call.state, name)
     return await list_jobs(call, listing, lambda each: each.job.node_pool == name, meta=meta)
 
 
-@routes.put("/v1/node/pools", "node:write")
+@routes.put("/v1/node/pools", "pool:write")
 async def create_pool(call: Call, body: PoolRequest) -> Json:
     """Create or change a node pool."""
     return await put_pool(call, "", body)
 
 
-@routes.put("/v1/node/pool/{name}", "node:write")
+@routes.put("/v1/node/pool/{name}", "pool:write")
 async def put_pool(call: Call, name: str, body: PoolRequest) -> Json:
     """Create or change the node pool of this name."""
     scheduling = body.SchedulerConfiguration
@@ -145,12 +148,14 @@ async def put_pool(call: Call, name: str, body: PoolRequest) -> Json:
         raise Invalid("Memory oversubscription cannot be set for one pool. Remove it.")
     algorithm = cluster.algorithm_named(scheduling.SchedulerAlgorithm) if scheduling.SchedulerAlgorithm else None
     pool = NodePool(_one_name(name, body.Name), body.Description, body.Meta, algorithm)
+    call.require(name=pool.name)
     call.change(lambda draft: cluster.put_pool(draft, pool))
     return call.written()
 
 
-@routes.delete("/v1/node/pool/{name}", "node:write")
+@routes.delete("/v1/node/pool/{name}", "pool:delete")
 async def delete_pool(call: Call, name: str) -> Json:
     """Delete a node pool that nothing uses."""
+    call.require(name=name)
     call.change(lambda draft: cluster.delete_pool(draft, name))
     return call.written()

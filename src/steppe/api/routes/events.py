@@ -122,6 +122,7 @@ async def stream(
 
 def _require_topics(call: Call, choice: _Choice) -> None:
     """Across all namespaces a reader simply gets what it may see, as in a list."""
+    call.require("", "any")
     if call.namespace != ALL_NAMESPACES:
         for topic in choice.named:
             call.require(call.namespace, topic.needs)

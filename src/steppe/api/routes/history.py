@@ -171,7 +171,7 @@ async def series(call: Call, by: Owner = "queue", since: str = "", until: str = 
     )
 
 
-@routes.get("/v1/history/status", "public")
+@routes.get("/v1/history/status", "any")
 async def status(call: Call) -> Json:
     """Read where history begins and ends, and its gaps."""
     coverage = (await call.history_reader()).coverage

@@ -5,6 +5,7 @@ from typing import Any
 from steppe.api.http.call import Call
 from steppe.api.http.parameters import Body
 from steppe.api.http.routing import Routes
+from steppe.api.routes.job_submission import require_resources
 from steppe.api.shapes.base import Json
 from steppe.control.operations import job as jobs
 from steppe.control.operations import launch
@@ -89,6 +90,8 @@ async def evaluate(call: Call, job_id: str, body: EvaluateRequest) -> Json:
 async def revert(call: Call, job_id: str, body: RevertRequest) -> Json:
     """Register an earlier version of a job as its next."""
     key, expected = call.job_key(job_id), body.EnforcePriorVersion
+    if earlier := jobs.find(call.state, key).version(body.JobVersion):
+        require_resources(call, earlier.job)
     eval_id = call.change(lambda draft: jobs.revert(draft, key, body.JobVersion, expected_version=expected))
     return _evaluated(call, key, eval_id)
 
@@ -164,6 +167,8 @@ async def dispatch(call: Call, job_id: str, body: DispatchRequest, idempotency_t
 
 @routes.put("/v1/job/{job_id+}/periodic/force", "dispatch-job")
 async def force_periodic(call: Call, job_id: str) -> Json:
-    """Launch a periodic job now."""
+    """Launch a periodic job now. "submit-job" will do too."""
+    if call.caller.may("submit-job", call.namespace):
+        call.needs = "submit-job"
     key = call.job_key(job_id)
     return _evaluated(call, key, call.change(lambda draft: launch.force_periodic(draft, key)))

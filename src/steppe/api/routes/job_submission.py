@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from steppe.api.http.call import Call
@@ -18,13 +19,17 @@ from steppe.jobspec.decode import decode_job
 from steppe.jobspec.diff import diff_jobs
 from steppe.jobspec.encode import canonicalize
 from steppe.jobspec.errors import InvalidJob
-from steppe.jobspec.file.load import load_job
+from steppe.jobspec.file.load import JobFile, load_job
 from steppe.model.cluster import DEFAULT_NAMESPACE
-from steppe.model.errors import Conflict, Invalid
+from steppe.model.errors import Conflict, Invalid, Overloaded
 from steppe.model.job import Job, Source
+from steppe.model.queue import lineage
 
 MAX_SOURCE_BYTES = 1 << 20
+_MOST_BEING_READ = 64
 
+_reader = ThreadPoolExecutor(1, "job-files")
+_being_read: set[Future[JobFile]] = set()
 routes = Routes()
 
 
@@ -69,7 +74,28 @@ def job_in(call: Call, body: JobRequest, job_id: str | None = None) -> tuple[Job
     if job_id is not None and job.id != job_id:
         raise Invalid(f'Job ID does not match: the path names "{job_id}" and the body "{job.id}". Make them agree.')
     call.require(job.namespace)
+    if call.needs == "submit-job":
+        require_resources(call, job)
     return job, warnings + jobs.doubts(call.state, job)
+
+
+def require_resources(call: Call, job: Job) -> None:
+    """A job needs no rule for the queue of its own namespace, or for one that lists that namespace."""
+    queues = filter(None, map(call.state.queues.get, lineage(job.queue_name)))
+    is_invited = job.queue_name == job.namespace or any(job.namespace in each.namespaces for each in queues)
+    call.require("", "queue:enter" if is_invited else "queue:submit", job.queue_name)
+    for volume in (each for group in job.groups for each in group.volumes):
+        call.require("", "volume:mount-readonly" if volume.read_only else "volume:mount-readwrite", volume.source)
+
+
+async def read_job_text(text: str, **options: Any) -> JobFile:
+    """In a thread, and one at a time, since a file may take seconds and threads share the interpreter."""
+    if len(_being_read) >= _MOST_BEING_READ:
+        raise Overloaded("Too many job files are waiting to be read. Try again shortly.")
+    reading = _reader.submit(load_job, text, allow_files=False, **options)
+    _being_read.add(reading)
+    reading.add_done_callback(_being_read.discard)
+    return await asyncio.wrap_future(reading)
 
 
 def _text(warnings: list[str]) -> str:
@@ -204,7 +230,5 @@ async def parse(call: Call, body: ParseRequest) -> Json:
     if not body.JobHCL.strip():
         raise Invalid("Job spec is empty. Put the file's text in JobHCL.")
     variable_files = [("Variables", body.Variables)] if body.Variables else []
-    loaded = await asyncio.to_thread(
-        load_job, body.JobHCL, filename="input.hcl", variable_files=variable_files, allow_files=False
-    )
+    loaded = await read_job_text(body.JobHCL, filename="input.hcl", variable_files=variable_files)
     return canonicalize(loaded.job) if body.Canonicalize else loaded.job

@@ -9,6 +9,7 @@ from steppe.api.filter import kinds
 from steppe.api.http import recall
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.listing import Listing
+from steppe.api.http.load import ADMITTED
 from steppe.api.http.parameters import Body
 from steppe.api.http.routing import Routes
 from steppe.api.shapes.base import Json
@@ -70,7 +71,7 @@ async def list_(call: Call, listing: Listing, resources: bool = False, os: bool 
 async def read(call: Call, node_id: str) -> Json:
     """Read a node. Its `HTTPAddr` is the server's, which relays all that is asked of a node."""
     await call.watch_one(node_id, call.state.nodes, node_id)
-    return node_shape(nodes.find(call.state, node_id), call.request.host)
+    return node_shape(nodes.find(call.state, node_id), call.request.host) | {"TLSEnabled": call.request.secure}
 
 
 def _changed(call: Call, eval_ids: list[str] | None = None) -> Json:
@@ -141,4 +142,4 @@ async def stats(call: Call, node_id: str = "") -> Json:
 async def link(call: Call) -> None:
     """The WebSocket that a node keeps to the servers."""
     socket = await call.upgrade(web.WebSocketResponse(max_msg_size=MAX_LINK_MESSAGE_BYTES, compress=False, timeout=1))
-    await call.term.sessions.serve(socket)
+    await call.term.sessions.serve(socket, call.request[ADMITTED])

@@ -46,12 +46,14 @@ class QueuesRequest(Body, frozen=True):
 async def list_queues(call: Call, prefix: str = "") -> list[Json]:
     """List queues, parents first, each with its use and its fair share."""
     found = await _standings(call)
-    return [standing_shape(each) for each in found if each.queue.name.startswith(prefix)]
+    named = (each for each in found if each.queue.name.startswith(prefix))
+    return [standing_shape(each) for each in named if call.caller.may("queue:read", name=each.queue.name)]
 
 
 @routes.get("/v1/queues/{name}", "queue:read", past=recall.queues)
 async def read_queue(call: Call, name: str) -> Json:
     """Read a queue."""
+    call.require(name=name)
     found = await _standings(call)
     queues.find(call.state, name)
     return next(standing_shape(each) for each in found if each.queue.name == name)
@@ -60,6 +62,7 @@ async def read_queue(call: Call, name: str) -> Json:
 @routes.get("/v1/queues/{name}/jobs", "queue:read")
 async def waiting_jobs(call: Call, name: str, per_page: int = JOBS_SHOWN) -> list[Json]:
     """List the first jobs that wait in a queue, in the order in which they are tried."""
+    call.require(name=name)
     await call.watch_table("evaluations")
     state = call.state
     queues.find(state, name)
@@ -75,6 +78,8 @@ async def waiting_jobs(call: Call, name: str, per_page: int = JOBS_SHOWN) -> lis
 @routes.put("/v1/queues", "queue:write")
 async def put_queues(call: Call, body: QueuesRequest) -> Json:
     """Create or change several queues, all or none."""
+    for each in body.Queues:
+        call.require(name=each.Name)
     call.change(lambda draft: queues.put(draft, [_queue(draft.state, each.Name, each) for each in body.Queues]))
     return call.written()
 
@@ -82,6 +87,7 @@ async def put_queues(call: Call, body: QueuesRequest) -> Json:
 @routes.put("/v1/queues/{name}", "queue:write")
 async def put_queue(call: Call, name: str, body: QueueRequest) -> Json:
     """Create or change the queue of this name."""
+    call.require(name=name)
     if body.Name not in ("", name):
         raise Invalid(f'The path names "{name}" and the body "{body.Name}". Make them agree.')
     call.change(lambda draft: queues.put(draft, [_queue(draft.state, name, body)]))
@@ -91,6 +97,7 @@ async def put_queue(call: Call, name: str, body: QueueRequest) -> Json:
 @routes.put("/v1/queues/{name}/pause", "queue:write")
 async def pause_queue(call: Call, name: str) -> Json:
     """Start nothing more of this queue or of those below it. Running work is untouched."""
+    call.require(name=name)
     call.change(lambda draft: queues.set_paused(draft, name, True))
     return call.written(Paused=True)
 
@@ -98,6 +105,7 @@ async def pause_queue(call: Call, name: str) -> Json:
 @routes.put("/v1/queues/{name}/resume", "queue:write")
 async def resume_queue(call: Call, name: str) -> Json:
     """Let its work start again."""
+    call.require(name=name)
     call.change(lambda draft: queues.set_paused(draft, name, False))
     return call.written(Paused=False)
 
@@ -105,6 +113,7 @@ async def resume_queue(call: Call, name: str) -> Json:
 @routes.delete("/v1/queues/{name}", "queue:write")
 async def delete_queue(call: Call, name: str) -> Json:
     """Delete a queue whose jobs have all ended."""
+    call.require(name=name)
     call.change(lambda draft: queues.delete(draft, name))
     return call.written()
 

@@ -45,13 +45,15 @@ async def _matches(call: Call, context: str, prefix: str) -> list[str]:
         return await select(ids, lambda each: each.startswith(prefix) and is_shown(each))
 
     match context:
-        case "nodes" | "node_pools":
-            return await among(list(state.nodes if context == "nodes" else state.pools), lambda _: may("node:read"))
+        case "nodes":
+            return await among(list(state.nodes), lambda _: may("node:read"))
+        case "node_pools":
+            return await among(list(state.pools), lambda name: may("pool:read", name=name))
         case "namespaces":
             return await among(list(state.namespaces), lambda name: may("see-namespace", name))
         case "vars":
             paths = [path for namespace, path in state.variables if namespace == call.namespace]
-            return await among(paths, lambda _: may("variables:list", call.namespace))
+            return await among(paths, lambda path: may("variables:list", call.namespace, path))
     visible = call.visible()
     match context:
         case "jobs":

@@ -4,6 +4,7 @@ from steppe.api.http.call import Call
 from steppe.api.http.openapi import openapi_document
 from steppe.api.http.routing import Routes
 from steppe.api.routes import (
+    access,
     agent,
     allocation,
     broker,
@@ -47,6 +48,7 @@ _MODULES = (
     search,
     events,
     history,
+    access,
     operator,
     agent,
     metrics,

@@ -91,6 +91,9 @@ async def execute(call: Call, allocation_id: str, command: str, task: str = "", 
         words = msgspec.json.decode(command, type=tuple[str, ...])
     except (msgspec.DecodeError, UnicodeError):
         raise Invalid('The parameter "command" must be a JSON array of strings, such as ["ls", "-l"].') from None
+    found = allocation.find(call, allocation_id)
+    if any(each.driver == "raw_exec" and task in ("", each.name) for each in found.group.tasks):
+        call.require(found.job.namespace, "alloc-node-exec")  # such a task has the run of its node
     link = await link_to(call, allocation_id)
     socket = await call.upgrade(web.WebSocketResponse(compress=False))
     try:

@@ -29,7 +29,7 @@ def _key(call: Call, path: str, in_body: str = "") -> VariableKey:
     namespace = call.query.get("namespace") or in_body or call.namespace
     if namespace == ALL_NAMESPACES:
         raise Invalid('A variable is in one namespace, and "*" stands for all. Name its namespace.')
-    call.require(namespace)
+    call.require(namespace, name=path)
     return (namespace, path)
 
 
@@ -41,7 +41,9 @@ def _conflict(call: Call, key: VariableKey) -> Json:
     """Nomad's clients expect the variable as it now is, rather than words."""
     call.status = 409
     current = call.state.variables.get(key)
-    return _shape(call, current) if current else variable_entry(Variable(*key, "", b"")) | {"Items": None}
+    if current and call.caller.may("variables:read", *key):
+        return _shape(call, current)
+    return variable_entry(current or Variable(*key, "", b"")) | {"Items": None}
 
 
 @routes.get("/v1/vars", "variables:list")
@@ -56,6 +58,7 @@ async def list_(call: Call, listing: Listing) -> Encoded:
         lambda each: f"{each.namespace}!{each.path}",
         lambda part: list(map(variable_entry, part)),
         lambda each: each.path.startswith(listing.prefix) and visible(each.namespace),
+        lambda each: call.caller.may("variables:list", *each.key),
     )
 
 

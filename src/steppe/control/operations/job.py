@@ -31,9 +31,9 @@ def find_version(record: JobRecord, number: int) -> Version:
     return version
 
 
-def require_registration_open(state: State) -> None:
-    if state.settings.reject_registration:
-        notice = state.settings.maintenance
+def require_registration_open(draft: Draft) -> None:
+    if draft.state.settings.reject_registration and not draft.is_privileged:
+        notice = draft.state.settings.maintenance
         raise Forbidden(
             "job registration, dispatch, and scale are disabled by the scheduler configuration. "
             + (
@@ -126,7 +126,7 @@ def register(
     preserve_resources: bool = False,
 ) -> str:
     """Returns the evaluation's id, as do the other operations here; it is empty for a job that only launches others."""
-    require_registration_open(draft.state)
+    require_registration_open(draft)
     job, current = admit(draft.state, job), draft.state.job(job.key)
     if expected_index is not None:
         _require_index(current, expected_index)
@@ -167,7 +167,7 @@ def evaluate(draft: Draft, key: JobKey, *, force_reschedule: bool = False) -> st
 
 
 def revert(draft: Draft, key: JobKey, number: int, *, expected_version: int | None = None) -> str:
-    require_registration_open(draft.state)
+    require_registration_open(draft)
     record = find(draft.state, key)
     current = record.job.version
     if expected_version is not None and expected_version != current:
@@ -191,7 +191,7 @@ def scale(
     expected_index: int | None = None,
 ) -> str:
     """With no count, only the message is recorded."""
-    require_registration_open(draft.state)
+    require_registration_open(draft)
     job = find(draft.state, key).job
     group = job.group(group_name)
     if group is None:

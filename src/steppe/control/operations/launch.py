@@ -28,7 +28,7 @@ def dispatch(
 ) -> tuple[str, str]:
     """Returns the child's id and its evaluation's. A token that was seen before gives that child, and no evaluation."""
     state = draft.state
-    jobs.require_registration_open(state)
+    jobs.require_registration_open(draft)
     parent = jobs.find(state, key).job
     if parent.parameterized is None or parent.dispatched:
         raise Invalid(

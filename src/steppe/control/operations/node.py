@@ -1,6 +1,5 @@
 """Nodes coming and going, and an operator's say in what they run."""
 
-import hashlib
 import hmac
 import re
 
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 
 from steppe.control.draft import Draft
 from steppe.control.operations.cluster import require_pool_name
+from steppe.model.access import digest_of
 from steppe.model.errors import Conflict, Forbidden, Invalid, NotFound
 from steppe.model.ids import pack_ids
 from steppe.model.job import Job
@@ -29,7 +29,7 @@ def find(state: State, node_id: str) -> Node:
 def join(draft: Draft, node_id: str, secret: str, fingerprint: Fingerprint) -> None:
     """A node has connected. If nothing about it is new, nothing is written."""
     _check(node_id, fingerprint)
-    digest = hashlib.sha256(secret.encode()).digest()
+    digest = digest_of(secret)
     known = draft.state.nodes.get(node_id)
     if known and not hmac.compare_digest(known.secret_digest, digest):
         raise Forbidden(

@@ -54,12 +54,12 @@ async def find_events(
         low, high = (low, min(high, start)) if reverse else (max(low, start), high)
     tables, where = _plan(search)
     query = (
-        f"SELECT e.id, o.topic, o.namespace FROM {tables} WHERE o.id = e.object AND {where} "
+        f"SELECT e.id, o.topic, o.namespace, o.key FROM {tables} WHERE o.id = e.object AND {where} "
         f"AND e.id >= ? AND e.id <= ? ORDER BY e.id {'DESC' if reverse else 'ASC'} LIMIT ?"
     )
     limit = min(most, ROWS_PER_READ)
     while most > 0 and (rows := await reader.database.query(query, *where.values, low, high, limit)):
-        ids = [number for number, topic, namespace in rows if reader.may_see(TOPICS[topic], namespace)][:most]
+        ids = [number for number, topic, *place in rows if reader.may_see(TOPICS[topic], *place)][:most]
         for some in chunks(ids):
             found = await _read(reader, some)
             await reader.confirm(floor)

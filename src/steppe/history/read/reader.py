@@ -34,8 +34,8 @@ class Reader:
         self.database, self.coverage, self._caller = database, coverage, caller
         self._versions: dict[VersionKey, Job] = {}
 
-    def may_see(self, topic: Topic[Any], namespace: str) -> bool:
-        return self._caller.may(topic.needs, namespace)
+    def may_see(self, topic: Topic[Any], namespace: str, key: str = "") -> bool:
+        return topic.is_shown_to(self._caller, namespace, key)
 
     async def index_at(self, moment: Moment) -> int:
         """Of the last entry up to then; 0 if there is none."""

@@ -259,11 +259,12 @@ def _add_network(body: Json, launch: Launch) -> None:
     if mode not in ("host", "none") and not mode.startswith("container:"):
         publish(body, dict.fromkeys(_ports(launch)))
     addresses = {"IPv4Address": config.get("ipv4_address"), "IPv6Address": config.get("ipv6_address")}
-    if any(addresses.values()) or config.get("network_aliases"):
+    if any(addresses.values()) or config.get("network_aliases") or config.get("mac_address"):
         endpoint = {
             "IPAMConfig": {key: text for key, text in addresses.items() if text},
             "Aliases": config.get("network_aliases"),
         }
+        endpoint["MacAddress"] = config.get("mac_address", "")  # newer engines read it only here
         body["NetworkingConfig"] = {"EndpointsConfig": {mode: endpoint}}
 
 

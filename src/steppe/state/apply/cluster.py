@@ -1,4 +1,4 @@
-"""Changes to namespaces, node pools, queues, variables and settings, and garbage collection."""
+"""Changes to namespaces, node pools, queues, variables, access and settings, and garbage collection."""
 
 from msgspec.structs import replace
 
@@ -52,6 +52,19 @@ def put_variable(state: State, change: changes.PutVariable) -> None:
 
 def delete_variable(state: State, change: changes.DeleteVariable) -> None:
     state.put_variable(change.key, None)
+
+
+def put_grant(state: State, change: changes.PutGrant) -> None:
+    kind, key = type(change.grant).__name__, change.grant.key
+    known = state.grants_of_kind(kind).get(key)
+    created = known.create_index if known else state.index
+    state.put_grant(kind, key, replace(change.grant, create_index=created, modify_index=state.index))
+    if change.bootstraps:
+        state.bootstrapped_at = state.index
+
+
+def delete_grant(state: State, change: changes.DeleteGrant) -> None:
+    state.put_grant(change.kind, change.key, None)
 
 
 def collect(state: State, change: changes.Collect) -> None:

@@ -46,6 +46,8 @@ HANDLERS: dict[type[changes.Fact], Callable[[State, Any], None]] = {
     changes.DeleteQueue: cluster.delete_queue,
     changes.PutVariable: cluster.put_variable,
     changes.DeleteVariable: cluster.delete_variable,
+    changes.PutGrant: cluster.put_grant,
+    changes.DeleteGrant: cluster.delete_grant,
     changes.Collect: cluster.collect,
 }
 

@@ -12,7 +12,6 @@ from steppe.history.read.reader import Period
 from steppe.history.read.runs import find_jobs, find_spans
 from steppe.model.job import JobStatus
 from steppe.moment import Moment
-from steppe.scheduler.queues.tree import all_queues
 from steppe.ui.charts import Axis, gantt
 from steppe.ui.paging import ROWS
 from steppe.ui.view import View
@@ -68,8 +67,7 @@ async def allocations(
 
 
 def _choices(view: View) -> dict[str, list[str]]:
-    queues = list(all_queues(view.state)) if view.may("queue:read") else []
-    return {"namespaces": view.namespaces("read-job"), "queues": queues}
+    return {"namespaces": view.namespaces("read-job"), "queues": view.queue_names}
 
 
 async def _first(found: AsyncGenerator[tuple[int, T]], most: int) -> tuple[list[T], int]:

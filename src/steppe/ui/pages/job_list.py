@@ -7,7 +7,6 @@ from steppe.api.http.listing import select
 from steppe.api.http.routing import Routes
 from steppe.model.job import JobRecord, JobType
 from steppe.model.queue import lineage
-from steppe.scheduler.queues.tree import all_queues
 from steppe.ui import recall
 from steppe.ui.condition import TROUBLES, job_row, suspect_jobs, waiting_jobs
 from steppe.ui.paging import page_of
@@ -55,7 +54,7 @@ async def jobs(
         page=shown,
         rows=[job_row(state, each) for each in shown.rows],
         namespaces=view.namespaces("list-jobs"),
-        queues=list(all_queues(state)) if view.may("queue:read") else [],
+        queues=view.queue_names,
     )
 
 

@@ -1,13 +1,10 @@
 """Submitting a job: its file is planned first, and the plan holds the request that would carry it out."""
 
-import asyncio
-
 from steppe.api.http.call import Call, Encoded
 from steppe.api.http.parameters import Body
 from steppe.api.http.routing import Routes
 from steppe.api.routes import job_submission
 from steppe.control.operations import job as jobs
-from steppe.jobspec.file.load import load_job
 from steppe.model.cluster import DEFAULT_NAMESPACE
 from steppe.model.errors import Conflict, Invalid, NotFound
 from steppe.model.job import Source
@@ -63,14 +60,12 @@ async def plan(call: Call, body: PlanRequest) -> Encoded:
     view = View(call)
     view.require_somewhere()
     try:
-        loaded = await asyncio.to_thread(
-            load_job,
+        loaded = await job_submission.read_job_text(
             body.Source,
             filename="job",
             variables=body.VariableFlags,
             variable_files=[("variables", body.Variables)] if body.Variables.strip() else [],
             json=body.Source.lstrip().startswith("{"),
-            allow_files=False,
         )
         spec = loaded.job | {"Namespace": loaded.job.get("Namespace") or body.Namespace or DEFAULT_NAMESPACE}
         job, warnings = job_submission.job_in(call, job_submission.JobRequest(Job=spec))

@@ -23,7 +23,8 @@ routes = Routes()
 
 
 def standings(view: View) -> list[Standing]:
-    return recorded_standings(view.state) if view.at else view.call.term.leader.scheduling.placer.standings()
+    found = recorded_standings(view.state) if view.at else view.call.term.leader.scheduling.placer.standings()
+    return [each for each in found if view.may("queue:read", name=each.queue.name)]
 
 
 @routes.get("/ui/queues", "queue:read", past=api_recall.queues)
@@ -32,13 +33,14 @@ async def tree(call: Call, span: Span = "1h", page: int = 1) -> Encoded:
     shown = page_of(standings(view), page)
     busiest = sorted(shown.rows, key=lambda each: -max(each.share, each.fair_share))[:_CHARTS_SHOWN]
     plots = {each.queue.name: _plot(view, each, span, 0.1) for each in busiest}
-    top = max(each.top for each in plots.values())  # one scale, so that they can be compared
+    top = max((each.top for each in plots.values()), default=1)  # one scale, so that they can be compared
     plots = {each.queue.name: _plot(view, each, span, top) for each in shown.rows if each in busiest}
     return await view.page("queues", page=shown, plots=plots, span=span)
 
 
 @routes.get("/ui/queues/{name}", "queue:read", past=api_recall.queues)
 async def summary(call: Call, name: str, span: Span = "1h", page: int = 1) -> Encoded:
+    call.require(name=name)
     view = await View.of(call)
     state, sees, found = view.state, view.sees("list-jobs"), standings(view)
     queues.find(state, name)

@@ -217,6 +217,15 @@ async function plan(form) {
   }
 }
 
+async function signIn(form) {
+  try {
+    await send("PUT", "/ui/sign-in", Object.fromEntries(new FormData(form)));
+    location.assign(form.dataset.signIn);
+  } catch (error) {
+    showRefusal(byId("sign-in-refusal"), error);
+  }
+}
+
 function showRefusal(place, error) {
   place.replaceChildren(Object.assign(document.createElement("p"), { className: "refusal", textContent: error.message }));
 }
@@ -236,6 +245,7 @@ document.addEventListener("submit", (event) => {
   if ("filters" in form.dataset) applyFilters(form);
   else if ("travel" in form.dataset) travel(new Date(form.elements.moment.value));
   else if ("plan" in form.dataset) plan(form);
+  else if ("signIn" in form.dataset) signIn(form);
   else return;
   event.preventDefault();
 });

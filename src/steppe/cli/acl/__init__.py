@@ -1,0 +1,1 @@
+"""The `steppe acl` commands."""

@@ -1,0 +1,84 @@
+"""Access control: policies, the roles that gather them, and the tokens that hold either."""
+
+import hashlib
+from typing import Literal
+
+from steppe.model.base import Record
+
+ANONYMOUS = "anonymous"  # the policy of whoever shows no token
+DENY = "deny"
+
+Area = Literal["namespace", "variables", "host_volume", "queue", "node_pool", "node", "agent", "operator"]
+TokenType = Literal["client", "management", "join"]
+
+
+class Rule(Record, frozen=True):
+    area: Area
+    capabilities: tuple[str, ...]
+    pattern: str = ""  # of the name, in which `*` stands for anything
+    path: str = ""  # of variables, in the namespaces that `pattern` picks
+
+
+class Workload(Record, frozen=True):
+    """The tasks that a policy lets read variables. What is empty stands for all."""
+
+    namespace: str
+    job: str = ""
+    group: str = ""
+    task: str = ""
+
+
+class Policy(Record, frozen=True, tag=True, tag_field="is"):
+    name: str
+    text: str
+    rules: tuple[Rule, ...]  # as read from the text, so that what it grants never depends on a later parser
+    description: str = ""
+    workload: Workload | None = None
+    create_index: int = 0
+    modify_index: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+class Role(Record, frozen=True, tag=True, tag_field="is"):
+    id: str
+    name: str
+    policies: tuple[str, ...]
+    description: str = ""
+    create_index: int = 0
+    modify_index: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+
+class Token(Record, frozen=True, tag=True, tag_field="is"):
+    id: str  # Nomad's accessor, which is no secret
+    digest: bytes  # of its secret, which is stored nowhere
+    type: TokenType = "client"
+    name: str = ""
+    policies: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()  # by id
+    pool: str = ""  # the only one that a join token admits nodes to
+    is_global: bool = False  # only shown, since there is one region
+    create_time_ns: int = 0
+    expires_ns: int = 0  # 0: never
+    create_index: int = 0
+    modify_index: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+    def has_expired(self, now_ns: int) -> bool:
+        return 0 < self.expires_ns <= now_ns
+
+
+Grant = Policy | Role | Token
+
+
+def digest_of(secret: str) -> bytes:
+    return hashlib.sha256(secret.encode(errors="replace")).digest()

@@ -1,0 +1,42 @@
+"""Signing in. The token goes into a cookie that no script can read, and that no other site's request carries."""
+
+import re
+
+from steppe.api.http.bearer import COOKIE, Bearer
+from steppe.api.http.call import Call, Encoded
+from steppe.api.http.parameters import Body
+from steppe.api.http.routing import Routes
+from steppe.api.shapes.base import Json
+from steppe.model.errors import Forbidden
+from steppe.ui.view import View
+
+routes = Routes()
+
+
+class SignInRequest(Body, frozen=True):
+    Secret: str
+
+
+@routes.get("/ui/sign-in", "public")
+@routes.get("/ui/settings/tokens", "public")
+async def form(call: Call, next: str = "") -> Encoded:
+    return await View(call).page("sign_in", next=next if re.fullmatch(r"/ui/[!-\[\]-~]*", next) else "/ui/")
+
+
+@routes.put("/ui/sign-in", "public")
+async def sign_in(call: Call, body: SignInRequest) -> Json:
+    bearer = Bearer(body.Secret.strip(), lambda: call.state)
+    if bearer.token is None or bearer.token.type == "join":
+        raise Forbidden("A join token is only for nodes." if bearer.token else bearer.remedy)
+    return _set_cookie(call, bearer.secret)
+
+
+@routes.delete("/ui/sign-in", "public")
+async def sign_out(call: Call) -> Json:
+    return _set_cookie(call, "; Max-Age=0")
+
+
+def _set_cookie(call: Call, content: str) -> Json:
+    is_secure = call.request.secure or call.request.headers.get("Origin", "").startswith("https:")
+    call.headers["Set-Cookie"] = f"{COOKIE}={content}; Path=/; HttpOnly; SameSite=Strict" + "; Secure" * is_secure
+    return {}
