@@ -18,7 +18,14 @@ _JOBS_AT_ONCE = 10_000
 
 
 def whole_node_job(number: int) -> dict[str, Any]:
-    body = JobSpec(f"job-{number}", cpu=32_000 - number % 7, memory_mb=60_000).to_api()
+    body = JobSpec(f"job-{number}", cpu=31_900 - number % 7, memory_mb=60_000).to_api()
+    body["Job"]["Queue"] = f"queue-{number % QUEUES}"
+    return body
+
+
+def fitting_job(number: int) -> dict[str, Any]:
+    """It fits in what a `whole_node_job` leaves."""
+    body = JobSpec(f"fits-{number}", cpu=50, memory_mb=100).to_api()
     body["Job"]["Queue"] = f"queue-{number % QUEUES}"
     return body
 

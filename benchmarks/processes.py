@@ -52,6 +52,10 @@ class ProcessTree:
                 process_group=0,
             )
 
+    @property
+    def pid(self) -> int:
+        return self._root.pid
+
     def require_alive(self, what: str) -> None:
         if (status := self._root.poll()) is not None:
             raise BenchError(f"{what} exited with status {status}")

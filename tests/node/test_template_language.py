@@ -130,7 +130,9 @@ def test_environment_files(text, expected):
     assert read_environment(text) == expected
 
 
-@pytest.mark.parametrize("line", ["hunter2", 'A="hunter2', "A=hunter2'", 'A="hunter2\\q"', "A=hunter2\0"])
+@pytest.mark.parametrize(
+    "line", ["hunter2", 'A="hunter2', "A=hunter2'", 'A="hunter2\\q"', "A=hunter2\0", "A=hunter2\rB=1"]
+)
 def test_a_bad_line_is_named_by_its_number_alone(line):
     with pytest.raises(Invalid, match="line 2") as refusal:
         read_environment(f"OK=1\n{line}\n")

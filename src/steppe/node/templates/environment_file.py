@@ -6,9 +6,9 @@ import re
 from steppe.model.errors import Invalid
 
 _ASSIGNMENT = re.compile(r"[ \t]*(?:export[ \t]+)?([A-Za-z_][\w./-]*)[ \t]*=[ \t]*")
-_NOTHING = re.compile(r"[ \t\r]*(?:#.*)?(?:\n|\Z)")
+_NOTHING = re.compile(r"[ \t\r]*(?:#[^\r\n]*\r?)?(?:\n|\Z)")
 # A value is made of these, up to the end of the line or a comment. Quotes may span lines.
-_PIECE = re.compile(r""""((?:[^"\\]|\\.)*)"|'([^']*)'|([^"'#\n]+|(?<=\S)#)""", re.DOTALL)
+_PIECE = re.compile(r""""((?:[^"\\]|\\.)*)"|'([^']*)'|([^"'#\r\n]+|(?<=\S)#)""", re.DOTALL)
 
 
 def read_environment(text: str) -> dict[str, str]:
