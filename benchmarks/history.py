@@ -22,7 +22,9 @@ async def catch_up(system: Steppe, pause: float) -> float:
     """Seconds until history has every entry. Unlike a read of history, health does not hurry it."""
     began = time.perf_counter()
     async for _ in polls("history to catch up", pause):
-        health = (await system.read("/v1/agent/health"))["history"]
+        health = (await system.read("/v1/agent/health")).get("history")
+        if health is None:  # it is off
+            break
         require(health["ok"], health["message"])
         if not health["lag"]:
             break

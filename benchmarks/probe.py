@@ -1,4 +1,4 @@
-"""Asks a server for a trifle fifty times a second, from a process of its own, and notes each long wait for the answer."""
+"""Asks a server for a trifle fifty times a second, from a process of its own, and notes each long wait."""
 
 import contextlib
 import http.client

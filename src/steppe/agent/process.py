@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import resource
@@ -10,6 +9,8 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
+
+from steppe.agent.collection import keep_collections_short
 
 _OPEN_FILES = 1 << 20  # one for each node, at least
 
@@ -31,7 +32,7 @@ def tune_for_serving() -> None:
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    gc.set_threshold(20_000, 20, 50)  # the state holds no cycles, so most collections would find nothing
+    keep_collections_short()
     sys.setswitchinterval(0.001)  # or a busy loop keeps the journal's thread waiting for 5 ms at each step
 
 

@@ -1,8 +1,10 @@
 """Nodes, and the link by which they join."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Literal
 
+import msgspec
 from aiohttp import web
 
 from steppe.api.filter import kinds
@@ -22,6 +24,8 @@ from steppe.model.errors import Invalid
 from steppe.model.node import Node
 
 MAX_LINK_MESSAGE_BYTES = 64 << 20
+
+_entries: dict[str, tuple[Node, msgspec.Raw]] = {}
 
 routes = Routes()
 
@@ -46,16 +50,28 @@ class MetaRequest(Body, frozen=True):
     Meta: dict[str, str | None] = {}
 
 
+def _kept(found: Sequence[Node]) -> list[msgspec.Raw]:
+    """Nodes are listed often and change seldom. One that has changed is another object."""
+    for node in found:
+        if (kept := _entries.get(node.id)) is None or kept[0] is not node:
+            _entries[node.id] = node, msgspec.Raw(msgspec.json.encode(node_entry(node)))
+    return [_entries[node.id][1] for node in found]
+
+
 async def list_nodes(
     call: Call, listing: Listing, test: Callable[[Node], bool] | None = None, resources: bool = False, os: bool = False
 ) -> Encoded:
     await call.watch_table("nodes")
+    if len(_entries) > 2 * len(call.state.nodes):
+        _entries.clear()
     return await call.listed(
         listing,
         list(call.state.nodes.values()),
         kinds.nodes(call.request.host),
-        lambda each: each.id,
-        lambda part: [node_entry(each, resources=resources, os=os) for each in part],
+        attrgetter("id"),
+        lambda part: (
+            [node_entry(each, resources=resources, os=os) for each in part] if resources or os else _kept(part)
+        ),
         (lambda each: each.id.startswith(listing.prefix)) if listing.prefix else None,
         test,
     )

@@ -1,0 +1,26 @@
+"""Keeping Python's cycle collector from holding the loop.
+
+The state holds no cycles, yet a collection walks all of it that is old enough. So collections are small and frequent,
+and once a full one is slow, whatever survived it is frozen out of the later ones. The few connections that are open
+at that moment then leave their own cycles behind, until the server next reads its journal.
+"""
+
+import gc
+import time
+
+_THRESHOLDS = (10_000, 3, 2)
+_SLOW_SECONDS = 0.05
+
+
+def keep_collections_short() -> None:
+    began = 0.0
+
+    def watch(phase: str, facts: dict[str, int]) -> None:
+        nonlocal began
+        if phase == "start":
+            began = time.thread_time()
+        elif facts["generation"] == 2 and time.thread_time() - began > _SLOW_SECONDS:
+            gc.freeze()
+
+    gc.set_threshold(*_THRESHOLDS)
+    gc.callbacks.append(watch)
