@@ -9,7 +9,10 @@ Without that, a hundred flapping nodes would bury the scheduler under thousands 
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import islice
+from operator import attrgetter
 
 import msgspec
 
@@ -45,7 +48,8 @@ class BrokerStatus(msgspec.Struct, frozen=True):
 
 class Broker:
     def __init__(self) -> None:
-        self.open: dict[str, Evaluation] = {}  # pending and blocked
+        self.open: dict[str, Evaluation] = {}  # pending and blocked, oldest first
+        self._pending: dict[str, None] = {}
         self._ready: dict[JobKey, dict[str, None]] = {}
         self._heaps: dict[JobType, list[_Rank]] = {kind: [] for kind in JOB_TYPES}
         self._delayed: Agenda[str] = Agenda()
@@ -59,6 +63,8 @@ class Broker:
             return
         before = self.open.get(evaluation.id)
         self.open[evaluation.id] = evaluation
+        if evaluation.status == "pending":
+            self._pending[evaluation.id] = None
         if evaluation.status == "blocked" or self._in_flight.get(evaluation.job_key) == evaluation.id:
             return
         if before is None or _rank(before) != _rank(evaluation):
@@ -75,6 +81,7 @@ class Broker:
         if evaluation.status == "blocked":  # so it never was in line
             return
         key = evaluation.job_key
+        self._pending.pop(evaluation.id, None)
         self._delayed.discard(evaluation.id)
         self._deliveries.pop(evaluation.id, None)
         if ready := self._ready.get(key):
@@ -128,19 +135,17 @@ class Broker:
         return Delivery(first, surplus)
 
     def status(self, now_ns: int, top: int = 10) -> BrokerStatus:
-        by_job: dict[JobKey, int] = {}
-        blocked, oldest = 0, now_ns
-        for each in self.open.values():
-            by_job[each.job_key] = by_job.get(each.job_key, 0) + 1
-            blocked += each.status == "blocked"
-            oldest = min(oldest, max(each.create_time_ns, each.wait_until_ns))
-        busiest = heapq.nlargest(top, by_job.items(), key=lambda item: item[1])
+        """Without `top`, which metrics and pages do not ask for, it costs nothing for each blocked evaluation."""
+        pending = list(map(self.open.__getitem__, self._pending))
+        first_blocked = islice((each for each in self.open.values() if each.status == "blocked"), 1)
+        since = (max(each.create_time_ns, each.wait_until_ns) for each in (*pending, *first_blocked))
+        busiest = Counter(map(attrgetter("namespace", "job_id"), self.open.values())).most_common(top) if top else []
         return BrokerStatus(
-            ready=len(self.open) - blocked - len(self._in_flight) - len(self._delayed),
+            ready=len(pending) - len(self._in_flight) - len(self._delayed),
             in_flight=len(self._in_flight),
             delayed=len(self._delayed),
-            blocked=blocked,
-            oldest_wait_ns=now_ns - oldest,
+            blocked=len(self.open) - len(pending),
+            oldest_wait_ns=now_ns - min((now_ns, *since)),
             top_jobs=[JobBacklog(key, count) for key, count in busiest],
         )
 

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 # What each scheduler may do in one round, before the server turns to requests and heartbeats again.
 EVALUATIONS_PER_ROUND = 500
-ALLOCATIONS_PER_ROUND = 4000
+ALLOCATIONS_PER_ROUND = 2000
 COST_OF_A_TURN = 40  # in allocations
 
 T = TypeVar("T")

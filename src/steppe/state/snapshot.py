@@ -7,10 +7,11 @@ referred to by its number from then on.
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from steppe.model.access import Grant
 from steppe.model.allocation import DETACHED, Allocation
@@ -26,7 +27,7 @@ from steppe.model.variable import Variable
 from steppe.state.entry import UnreadableData, require_readable
 from steppe.state.state import TABLES, State
 
-OBJECTS_PER_PART = 2000
+OBJECTS_PER_PART = 500
 T = TypeVar("T")
 
 
@@ -156,13 +157,14 @@ def _restore(parts: Iterator[bytes]) -> State:
         for record, numbers in part.jobs:
             attached = (replace(each, job=versions[n]) for each, n in zip(record.versions, numbers, strict=True))
             state.put_job(replace(record, versions=tuple(attached)))
-        for each, number in part.allocations:
-            node_id, eval_id, group = intern(each.node_id), intern(each.eval_id), intern(each.group_name)
+        for each, number in part.allocations:  # nothing else has seen these yet, so they can be completed in place
+            force_setattr(each, "job", versions[number])
+            force_setattr(each, "node_id", intern(each.node_id))
+            force_setattr(each, "eval_id", intern(each.eval_id))
+            force_setattr(each, "group_name", intern(each.group_name))
             if each.roster:
-                each = replace(each, roster=(roster := roster if each.roster == roster else each.roster))
-            state.put_allocation(
-                replace(each, job=versions[number], node_id=node_id, eval_id=eval_id, group_name=group)
-            )
+                force_setattr(each, "roster", roster := roster if each.roster == roster else each.roster)
+        _restore_allocations(state, part.allocations)
         for evaluation in part.evaluations:
             state.put_evaluation(evaluation)
         for deployment in part.deployments:
@@ -170,6 +172,19 @@ def _restore(parts: Iterator[bytes]) -> State:
         state.variables.update((each.key, each) for each in part.variables)
         state.begin(header.index, 0)  # lets go of this part's effects
     return state
+
+
+def _restore_allocations(state: State, numbered: list[tuple[Allocation, int]]) -> None:
+    def likeness(pair: tuple[Allocation, int]) -> tuple[object, ...]:
+        return pair[1], pair[0].group_name, pair[0].client_status, pair[0].desired_status, not pair[0].services
+
+    for _, pairs in groupby(numbered, likeness):
+        alike = [each for each, _ in pairs]
+        if alike[0].live and not alike[0].services:
+            state.add_allocations(alike)
+        else:
+            for each in alike:
+                state.put_allocation(each)
 
 
 def _slices(objects: Sequence[T]) -> Iterator[list[T]]:

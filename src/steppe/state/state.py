@@ -212,7 +212,7 @@ class State:
     # Allocations
 
     def add_allocations(self, allocations: Sequence[Allocation]) -> None:
-        """Add new, pending allocations of one group of one job version; quicker than putting each."""
+        """Add live allocations of one status, group and job version, with no services; quicker than putting each."""
         first = allocations[0]
         size = first.group.size
         scope = self._touch_job(first.job.key)
