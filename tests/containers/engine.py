@@ -53,7 +53,8 @@ class Engine:
     def start(self):
         words = [*self._podman, "system", "service", "--time=0", f"unix://{self.socket}"]
         with (self.folder / "podman.log").open("a") as log:
-            self._service = subprocess.Popen(words, env=self._environment, stdout=log, stderr=log)
+            # Podman leaves a file named "oom" in its working folder when it kills for memory.
+            self._service = subprocess.Popen(words, cwd=self.folder, env=self._environment, stdout=log, stderr=log)
         eventually(lambda: _listens(socket.AF_UNIX, self.socket))
 
     def stop(self):

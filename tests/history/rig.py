@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from steppe.api.http.access import Anyone
 from steppe.config.settings import HistorySettings
 from steppe.history.service import History
+from steppe.history.topics import TOPICS
 from steppe.journal.location import Location, open_journal
 from steppe.moment import Moment
 from tests.history.workload import Workload, tables_of
@@ -56,7 +57,8 @@ async def caught_up(history, work, caller=None):
 
 async def read_tables(history, work, number, is_time=False):
     past = await history.past(Anyone(), Moment(number, is_time), work.state.index)
-    await past.load_everything()
+    for topic in TOPICS.values():
+        await past.load(topic)
     return tables_of(past.state)
 
 

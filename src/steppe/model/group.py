@@ -1,6 +1,6 @@
 """A task group: the tasks that are placed together as one allocation."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from steppe.model.base import Record
 from steppe.model.placement import Affinity, Constraint, Spread
@@ -59,6 +59,9 @@ class Size(Record, frozen=True):
     gpu: int = 0  # only for queues' accounts; the devices themselves are granted one by one
 
 
+_shared_size = lru_cache(maxsize=256)(Size)
+
+
 # Equal groups are shared between jobs (hence `weakref`), and each works out its size once (hence `dict`).
 class Group(Record, frozen=True, gc=True, dict=True, weakref=True):
     name: str
@@ -95,7 +98,7 @@ class Group(Record, frozen=True, gc=True, dict=True, weakref=True):
             sums[2] += resources.cores
             gpu += sum(device.count for device in resources.devices if device.is_gpu)
         cpu, memory_mb, cores = (always + max(others) for always, *others in zip(*phases.values(), strict=True))
-        return Size(cpu, memory_mb, self.disk_mb, cores, gpu)
+        return _shared_size(cpu, memory_mb, self.disk_mb, cores, gpu)
 
     @property
     def ports(self) -> tuple[PortRequest, ...]:

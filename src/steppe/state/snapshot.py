@@ -150,8 +150,9 @@ def _restore(parts: Iterator[bytes]) -> State:
     intern = sys.intern  # decoding gives each object its own copy of strings that many shared
     for _ in range(header.parts):
         part = _decode_part(next(parts))
-        groups += map(state.share, part.groups)
-        versions += (replace(job, groups=tuple(groups[each] for each in numbers)) for job, numbers in part.versions)
+        groups += map(state.sharing.group, part.groups)
+        for job, numbers in part.versions:
+            versions.append(replace(state.sharing.job(job), groups=tuple(groups[each] for each in numbers)))
         for node in part.nodes:
             state.put_node(node)
         for record, numbers in part.jobs:

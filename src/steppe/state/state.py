@@ -4,12 +4,9 @@ Only `apply` and the snapshot reader may call the methods that write.
 """
 
 from collections.abc import Iterable, Sequence
-from hashlib import blake2b
 from itertools import filterfalse
 from typing import Any
-from weakref import WeakValueDictionary
 
-import msgspec
 from msgspec.structs import replace
 
 from steppe.model.access import Grant, Policy, Role, Token
@@ -17,13 +14,13 @@ from steppe.model.allocation import Allocation
 from steppe.model.cluster import ALL_POOLS, DEFAULT_NAMESPACE, DEFAULT_POOL, Namespace, NodePool, SchedulerSettings
 from steppe.model.deployment import Deployment
 from steppe.model.evaluation import Evaluation
-from steppe.model.group import Group
 from steppe.model.job import Job, JobKey, JobRecord, JobStatus
 from steppe.model.node import Node
 from steppe.model.queue import Queue
 from steppe.model.variable import Variable, VariableKey
 from steppe.state.effects import Effects
 from steppe.state.scopes import Children, Ids, JobScope, NodeScope, QueueScope
+from steppe.state.sharing import Sharing
 
 FIRST_INDEX = 1  # of the empty cluster; Nomad's clients take 0 to mean "no index"
 TABLES = (
@@ -43,7 +40,6 @@ TABLES = (
     "settings",
 )
 _NO_JOB, _NO_NODE, _NO_QUEUE = JobScope(), NodeScope(), QueueScope()
-_encode = msgspec.msgpack.Encoder().encode
 
 
 class State:
@@ -78,7 +74,7 @@ class State:
         self.token_ids: dict[bytes, str] = {}  # by digest
         self.table_indexes = dict.fromkeys(TABLES, FIRST_INDEX)
         self.effects = Effects()  # of the entry being applied
-        self._groups: WeakValueDictionary[bytes, Group] = WeakValueDictionary()
+        self.sharing = Sharing()
 
     # Reading
 
@@ -139,10 +135,6 @@ class State:
         return max(found, key=lambda job: job.create_index, default=None)
 
     # Jobs
-
-    def share(self, group: Group) -> Group:
-        """The one instance of all the groups that equal this one."""
-        return self._groups.setdefault(blake2b(_encode(group), digest_size=20).digest(), group)
 
     def put_job(self, record: JobRecord) -> None:
         job = record.job
@@ -295,9 +287,11 @@ class State:
     # Evaluations
 
     def put_evaluation(self, evaluation: Evaluation) -> None:
-        before = self.evaluations.get(evaluation.id)
+        key, before = evaluation.job_key, self.evaluations.get(evaluation.id)
+        if evaluation.shortfalls:
+            self.sharing.evaluation(evaluation, self.job(key), self.evaluations.get(evaluation.previous_id))
         self.evaluations[evaluation.id] = evaluation
-        scope = self._touch_job(evaluation.job_key)
+        scope = self._touch_job(key)
         scope.evaluations[evaluation.id] = None
         scope.open_evaluations += evaluation.open - (before is not None and before.open)
         if evaluation.status == "blocked":

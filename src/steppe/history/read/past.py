@@ -9,7 +9,6 @@ from steppe.history.read.coverage import Forgotten, unknown_state
 from steppe.history.read.reader import Reader
 from steppe.history.store.database import chunks, marks
 from steppe.history.topic import Topic
-from steppe.history.topics import TOPICS
 from steppe.moment import Moment
 from steppe.state.state import TABLES, State
 
@@ -67,10 +66,6 @@ class Past:
             self.state.begin(self.index, 0)  # lets go of the effects
             await asyncio.sleep(0)
         return found
-
-    async def load_everything(self) -> None:
-        for topic in TOPICS.values():
-            await self.load(topic)
 
     async def _existing(self, topic: Topic[Any], where: Conditions, is_narrow: bool) -> list[int]:
         where.add("topic = ? AND first_index <= ?", topic.name, self.index)

@@ -15,15 +15,14 @@ KEPT_SCALING_EVENTS = 20  # for each group
 
 
 def register(state: State, change: changes.RegisterJob) -> None:
-    job = change.job
-    _add_version(state, replace(job, groups=tuple(map(state.share, job.groups))), change.source)
+    _add_version(state, state.sharing.job(change.job), change.source)
 
 
 def revise(state: State, change: changes.ReviseJob) -> None:
     base = state.jobs[change.key].version(change.base_version)
     assert base is not None
     groups = tuple(
-        state.share(replace(group, count=change.counts[group.name])) if group.name in change.counts else group
+        state.sharing.group(replace(group, count=change.counts[group.name])) if group.name in change.counts else group
         for group in base.job.groups
     )
     _add_version(state, replace(base.job, stop=change.stop, groups=groups), None if change.counts else base.source)
