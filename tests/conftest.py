@@ -1,6 +1,7 @@
 """Rules for the whole test suite."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,11 @@ pytest.register_assert_rewrite("tests.conformance.harness", "tests.server.load")
 
 # No agent under test may reach the machine's own container engine. Tests that need an engine start one.
 os.environ["DOCKER_HOST"] = f"unix://{Path(__file__).with_name('no-engine.sock')}"
+
+# `nohup` and `&` leave these ignored, which the commands under test would inherit. A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def forbid_skip_in_ci(report):

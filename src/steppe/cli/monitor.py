@@ -47,7 +47,7 @@ def follow_evaluation(cli: Invocation, evaluation: Evaluation, *, rollout: bool 
     if outcome.get("FailedTGAllocs") or outcome["Status"] == "blocked":
         cli.progress.text("\n".join(placement_failures(outcome.get("FailedTGAllocs"))), "yellow")
         if waiting := outcome["ID"] if outcome["Status"] == "blocked" else outcome.get("BlockedEval"):
-            cli.progress.line(f"Evaluation {cli.short(waiting)} waits, and will place the rest when there is room.")
+            cli.progress.line(f"Evaluation {cli.short(waiting)} waits to place the rest. `steppe why` says more.")
         return NOT_PLACED
     if rollout and outcome.get("DeploymentID"):
         return follow_deployment(cli, outcome["DeploymentID"], outcome["Namespace"])

@@ -8,6 +8,8 @@ from steppe.cli.output import Cell, Row, Styled, status
 from steppe.client.allocation import ENDED
 from steppe.client.api import Json
 
+SUMMARY_COUNTS = ("Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown")
+
 
 def limits(allocation: Json) -> tuple[int, int]:
     """The MHz and MiB of an allocation's own job version. Tasks that never run at the same time share their room."""
@@ -78,8 +80,16 @@ def show_jobs(cli: Invocation, jobs: Sequence[Json], empty: str = "No jobs") -> 
         ]
         for job in jobs
     ]
+    _add_column(header, rows, "Allocations", [_allocation_counts(job) for job in jobs])
     _add_column(header, rows, "Note", [job.get("StatusDescription") or "" for job in jobs])
     _show_by_namespace(cli, header, rows, jobs, empty)
+
+
+def _allocation_counts(job: Json) -> str:
+    """A status does not tell a job that succeeded from one that failed."""
+    groups = ((job.get("JobSummary") or {}).get("Summary") or {}).values()
+    counts = {name: sum(group.get(name, 0) for group in groups) for name in SUMMARY_COUNTS}
+    return ", ".join(f"{count:,} {name.lower()}" for name, count in counts.items() if count)
 
 
 def show_evaluations(cli: Invocation, evaluations: Sequence[Json]) -> None:

@@ -8,6 +8,11 @@ from steppe.model.errors import Conflict, Invalid, NotFound, did_you_mean
 
 _ID_SHAPE = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
 _MOST_SHOWN = 10
+_IF_A_JOB = {
+    "allocation": " If that is a job, `steppe job allocs` lists its allocations, and `logs` and `exec` take -job.",
+    "deployment": " If that is a job, `steppe job deployments` lists its deployments.",
+    "evaluation": " If that is a job, `steppe job status -evals` lists its evaluations.",
+}
 
 
 def is_id_prefix(text: str) -> bool:
@@ -40,7 +45,8 @@ def find_by_id(api: Api, kind: str, prefix: str) -> Json:
             raise NotFound(f'No {kind} has the id "{prefix}".') from None
     found = with_prefix(api, kind, prefix.lower(), _MOST_SHOWN + 1)
     if not found:
-        raise NotFound(f'No {kind} has an id that starts with "{prefix}".')
+        hint = "" if is_id_prefix(prefix.lower()) else _IF_A_JOB.get(kind, "")
+        raise NotFound(f'No {kind} has an id that starts with "{prefix}".{hint}')
     return _only(kind, prefix, found)
 
 

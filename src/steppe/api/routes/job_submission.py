@@ -124,6 +124,7 @@ def _register(call: Call, body: RegisterRequest, job_id: str | None) -> Json:
             warnings.append(f"The job's file is over {MAX_SOURCE_BYTES >> 20} MiB, so no copy of it is kept.")
         else:
             source = Source(given.Source, given.Format, given.VariableFlags, given.Variables)
+    before = call.state.jobs.get(job.key)
     eval_id = call.change(
         lambda draft: jobs.register(
             draft,
@@ -135,10 +136,16 @@ def _register(call: Call, body: RegisterRequest, job_id: str | None) -> Json:
             preserve_resources=body.PreserveResources,
         )
     )
+    registered = call.state.jobs[job.key].job
+    if before and before.job is registered and before.status == "dead" and job.type == "batch" and not before.unmet:
+        warnings.append(
+            f'Job "{job.id}" has ended and is unchanged, so what it finished does not run again. '
+            "To run it anew, change it, or `steppe job stop` it first."
+        )
     return call.written(
         EvalID=eval_id,
         EvalCreateIndex=call.index if eval_id else 0,
-        JobModifyIndex=call.state.jobs[job.key].job.modify_index,
+        JobModifyIndex=registered.modify_index,
         Warnings=_text(warnings),
     )
 

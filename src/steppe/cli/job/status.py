@@ -17,7 +17,6 @@ from steppe.client.lookup import find_job
 from steppe.client.outcome import is_template, latest_attempts
 from steppe.model.errors import NotFound
 
-_COUNTS = ("Queued", "Starting", "Running", "Failed", "Complete", "Lost", "Unknown")
 _MOST_LISTED = 20
 
 
@@ -79,7 +78,8 @@ def show_job(cli: Invocation, job: Json, *, short: bool = False, evals: bool = F
 
     cli.out.heading("Summary")
     groups = sorted((summary.get("Summary") or {}).items())
-    cli.out.table(["Group", *_COUNTS], ([name, *(counts.get(each, 0) for each in _COUNTS)] for name, counts in groups))
+    columns = tables.SUMMARY_COUNTS
+    cli.out.table(["Group", *columns], ([name, *(counts.get(each, 0) for each in columns)] for name, counts in groups))
     if evals or cli.verbose:
         cli.out.heading("Evaluations")
         tables.show_evaluations(cli, sorted(evaluations, key=lambda each: -each["CreateIndex"]))

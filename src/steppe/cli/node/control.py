@@ -139,7 +139,7 @@ def _explain_waits(cli: Invocation, progress: Progress, live: list[Json]) -> Non
     for namespace, job_id in sorted({(each["Namespace"], each["JobID"]) for each in marked})[:_MOST_EXPLAINED]:
         reply = cli.api.await_change(route("job", job_id, "evaluations"), {"namespace": namespace}, 0, 0, Deadline())
         if reasons := placement_failures(open_shortfall(reply.value or [])):
-            words = " ".join(line.strip() for line in reasons)
+            words = " ".join(line.lstrip(" -") for line in reasons)
             progress.event(f"{namespace} {job_id}", Styled(f'Job "{job_id}" waits for room. {words}', "yellow"))
 
 

@@ -2,6 +2,7 @@
 
 from steppe.cli.command import Invocation, command, json_flag, switch
 from steppe.client.api import route
+from steppe.client.failure import counted
 
 
 @command()
@@ -24,4 +25,5 @@ def rotate(cli: Invocation, from_file: bool) -> None:
     """Encrypt every variable afresh with a new key."""
     reply = cli.api.put(route("operator", "keyring", "rotate"), generate=not from_file)
     key = reply["Key"]
-    cli.report(reply, f"Key {key['KeyID']} now encrypts all {key['Variables']} variables. Back up the keyring file.")
+    count = counted(key["Variables"], "variable")
+    cli.report(reply, f"Key {key['KeyID']} now encrypts {count}, which is all. Back up the keyring file.")

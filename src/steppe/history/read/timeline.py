@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, get_args
 from steppe.api.shapes.allocation import desired_description
 from steppe.api.shapes.base import Shape, timestamp
 from steppe.api.shapes.deployment import status_description
-from steppe.api.shapes.placement import describe_rejection
+from steppe.api.shapes.placement import describe_barrier, describe_rejection
 from steppe.api.shapes.task import display_message
 from steppe.hcl.duration import format_duration
 from steppe.history.events import BASELINE, Event
@@ -167,6 +167,8 @@ def _of_evaluation(before: Evaluation | None, after: Evaluation, event: Event) -
 
 def _lack(shortfall: Shortfall) -> str:
     reasons = ", ".join(f"{describe_rejection(reason)} on {nodes}" for reason, nodes in shortfall.rejections)
+    if shortfall.barrier:
+        reasons = describe_barrier(shortfall.barrier)
     return f'{shortfall.missing} of group "{shortfall.group}" could not be placed' + (
         f" ({reasons})" if reasons else ""
     )
