@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from steppe.jobspec.errors import Report, quoted
 from steppe.model.job import Job
 
@@ -28,6 +30,8 @@ def check_consul(job: Job, report: Report) -> None:
         )
     texts = [[task.config, task.env, [each.data for each in task.templates]] for task in tasks]
     texts += [[artifact.source] for task in tasks for artifact in task.artifacts]
+    if b".consul" not in msgspec.msgpack.encode(texts):  # far quicker than visiting each
+        return
     if name := next((found[0] for text in _texts(texts) if ".consul" in text and (found := _NAME.search(text))), None):
         report.warn(
             "Job",
