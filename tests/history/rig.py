@@ -79,6 +79,7 @@ def without_secrets(tables):
         "jobs": record,
         "allocations": lambda each: replace(each, job=job(each.job), roster=None),
         "nodes": lambda each: replace(each, secret_digest=b""),
+        "tokens": lambda each: replace(each, digest=b""),
         "variables": lambda each: replace(each, key_id="", sealed=b""),
     }
     return tables | {

@@ -21,7 +21,7 @@ from tests.history.workload import make_job
 class TeamMember:
     actor = "member"
 
-    def may(self, permission, namespace=""):
+    def may(self, permission, namespace="", name=""):
         return (permission, namespace) == ("read-job", "team")
 
 

@@ -8,10 +8,11 @@ from random import Random
 from msgspec.structs import replace
 
 from steppe.control.leader import Leader, Rules
-from steppe.control.operations import allocation, cluster, deployment, job, launch, node, queue, variable
+from steppe.control.operations import access, allocation, cluster, deployment, job, launch, node, queue, variable
 from steppe.jobspec.decode import decode_job
 from steppe.journal.base import Batch
 from steppe.journal.replay import pack, recover
+from steppe.model.access import Policy, Role, Token
 from steppe.model.allocation import AllocationReport, Health, TaskEvent, TaskState
 from steppe.model.base import HOUR, SECOND
 from steppe.model.cluster import Namespace, NodePool
@@ -28,6 +29,7 @@ from steppe.state.state import State
 
 SECRET = "hunter2-hunter2"
 TABLES = ("jobs", "allocations", "evaluations", "deployments", "nodes", "namespaces", "pools", "queues", "variables")
+TABLES += ("policies", "roles", "tokens")
 
 
 def tables_of(state):
@@ -116,7 +118,7 @@ class Workload:
 
     async def act(self, times):
         actions = [*[self._submit] * 4, *[self._hear_nodes] * 5, *[self._change_job] * 3]
-        actions += [self._change_node, self._change_cluster, self._change_cluster, self.collect]
+        actions += [self._change_node, self._change_cluster, self._change_cluster, self._change_access, self.collect]
         for _ in range(times):
             self.pass_time(self.rng.randrange(20 * SECOND))
             with contextlib.suppress(Refusal):  # users also ask for what cannot be done
@@ -204,3 +206,12 @@ class Workload:
                 ]
             )
         )
+
+    def _change_access(self):
+        words = self.rng.choice("ab")
+        if self.state.grants() and self.rng.random() < 0.4:
+            self.do(access.delete, self.rng.choice(self.state.grants()))
+        else:
+            self.do(access.put_policy, Policy("read", "", (), words))
+            self.do(access.put_role, Role("role", "readers", ("read",), words))
+            self.do(access.put_token, Token("token", SECRET.encode(), name=words, roles=("role",)))
