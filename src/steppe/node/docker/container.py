@@ -265,6 +265,8 @@ def _add_network(body: Json, launch: Launch) -> None:
             "Aliases": config.get("network_aliases"),
         }
         endpoint["MacAddress"] = config.get("mac_address", "")  # newer engines read it only here
+        if mode == "bridge":  # which Podman takes for a mode, but not for the name of its network
+            mode = host["NetworkMode"] = "default"
         body["NetworkingConfig"] = {"EndpointsConfig": {mode: endpoint}}
 
 
