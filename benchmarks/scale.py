@@ -49,6 +49,10 @@ class Watch:
         require(all(each["State"]["Status"] == "ready" for each in found), "a live node was marked down")
 
 
+def lasting(duration: str, job: JobSpec) -> dict[str, Any]:
+    return {"Job": job.to_api()["Job"] | {"Meta": {"simulate_duration": duration}}}
+
+
 async def summed(system: Steppe, *statuses: str) -> int:
     groups = [each["JobSummary"]["Summary"]["group"] for each in await system.read("/v1/jobs")]
     return sum(group[status] for group in groups for status in statuses)
@@ -66,7 +70,7 @@ async def allocations(options: argparse.Namespace) -> None:
         api = system.api
         await system.start()
         await system.add_nodes(uniform_nodes(nodes), idle=not options.running)
-        bodies = [JobSpec(f"job-{number}", PER_JOB, cpu=90, memory_mb=190).to_api() for number in range(jobs)]
+        bodies = [lasting("24h", JobSpec(f"job-{number}", PER_JOB, cpu=90, memory_mb=190)) for number in range(jobs)]
         watch = Watch(system)
         await api.submit([api.encode("POST", "/v1/jobs", body) for body in bodies])
         await until(system, jobs * PER_JOB, "Starting", "Running")
@@ -109,7 +113,7 @@ async def waiting(options: argparse.Namespace) -> None:
 
 
 def short_job(number: int) -> dict[str, Any]:
-    return {"Job": JobSpec(f"job-{number}", STEADY_COUNT).to_api()["Job"] | {"Meta": {"simulate_duration": "2s"}}}
+    return lasting("2s", JobSpec(f"job-{number}", STEADY_COUNT))
 
 
 async def steady(options: argparse.Namespace) -> None:

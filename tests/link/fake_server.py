@@ -16,9 +16,10 @@ from steppe.link.messages import (
     Orders,
     Receipt,
     Rejected,
-    Report,
     StreamFrame,
+    UnreadReport,
     Welcome,
+    decode_accounts,
     decode_from_node,
     encode,
 )
@@ -159,9 +160,10 @@ class FakeServer:
             case Heartbeat():
                 self.heartbeats.append(message)
                 link.send(HeartbeatEcho(self.heartbeat_ns))
-            case Report():
-                self.history += message.allocations
-                self.reports |= {report.id: report for report in message.allocations}
+            case UnreadReport():
+                accounts = decode_accounts.decode(message.allocations)
+                self.history += accounts
+                self.reports |= {report.id: report for report in accounts}
                 if self.confirms:
                     link.send(Receipt(message.sequence))
             case StreamFrame():

@@ -38,6 +38,13 @@ class Report(Message, frozen=True):
     allocations: tuple[AllocationReport, ...]
 
 
+class UnreadReport(Message, frozen=True, tag="Report"):
+    """A report as a server queues it: thousands may arrive at once, and reading them is most of their cost."""
+
+    sequence: int
+    allocations: msgspec.Raw
+
+
 class Rejected(Message, frozen=True):
     reason: str
 
@@ -48,7 +55,7 @@ class Welcome(Message, frozen=True):
 
 
 class HeartbeatEcho(Message, frozen=True):
-    """Answers each heartbeat, so that a node notices a server that has frozen or been cut off."""
+    """Answers each heartbeat, and a report that must wait, so that a node can tell a busy server from a frozen one."""
 
     heartbeat_ns: int
 
@@ -93,9 +100,10 @@ class StreamFrame(Message, frozen=True):
     data: bytes = b""
 
 
-FromNode = Hello | Heartbeat | Report | StreamFrame
+FromNode = Hello | Heartbeat | UnreadReport | StreamFrame
 FromServer = Rejected | Welcome | HeartbeatEcho | Receipt | Orders | StreamFrame
 
 encode = msgspec.msgpack.Encoder().encode
 decode_from_node: msgspec.msgpack.Decoder[FromNode] = msgspec.msgpack.Decoder(FromNode)
+decode_accounts = msgspec.msgpack.Decoder(tuple[AllocationReport, ...])
 decode_from_server: msgspec.msgpack.Decoder[FromServer] = msgspec.msgpack.Decoder(FromServer)

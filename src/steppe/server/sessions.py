@@ -25,9 +25,10 @@ from steppe.link.messages import (
     Hello,
     Receipt,
     Rejected,
-    Report,
     StreamFrame,
+    UnreadReport,
     Welcome,
+    decode_accounts,
     decode_from_node,
     encode,
 )
@@ -39,7 +40,8 @@ from steppe.server.lookups import Lookups
 from steppe.server.session import Session, orders_for, total_usage
 from steppe.state.effects import Effects
 
-REPORTS_PER_ENTRY = 4000
+REPORTS_PER_ENTRY = 1000
+_PROMPT_REPORTS = 32  # behind more than these, a receipt may take longer than a node waits
 _HELLO_SECONDS = 30.0
 _log = logging.getLogger(__name__)
 
@@ -60,7 +62,7 @@ class Sessions:
         self._settings = settings
         self._state, self._heartbeats = writer.leader.state, writer.leader.heartbeats
         self._sessions: dict[str, Session] = {}
-        self._reports: deque[tuple[Session, Report]] = deque()
+        self._reports: deque[tuple[Session, UnreadReport]] = deque()
         self._receipts: deque[tuple[int, Session, int]] = deque()  # each after the index that it waits for
         self._echoes: set[int] = set()  # entries that only repeat what nodes said, and that they need not hear
 
@@ -111,8 +113,12 @@ class Sessions:
         heard: dict[Session, int] = {}
         while self._reports and len(accounts) < REPORTS_PER_ENTRY:
             session, report = self._reports.popleft()
-            accounts += [(session.node_id, each) for each in report.allocations]
-            heard[session] = report.sequence
+            try:
+                accounts += [(session.node_id, each) for each in _read(decode_accounts, report.allocations)]
+                heard[session] = report.sequence
+            except Invalid as refusal:
+                _log.warning("Rejected a node: %s", refusal)
+                session.send(Rejected(str(refusal)))
         before = self._state.index
         self._writer.change("node", lambda draft: allocations.report(draft, accounts))
         if self._state.index > before:
@@ -180,17 +186,22 @@ class Sessions:
 
     def _hear(self, session: Session, message: FromNode) -> None:
         match message:
-            case Report():
+            case UnreadReport():
+                if len(self._reports) > _PROMPT_REPORTS:
+                    self._answer_as_heartbeat(session)
                 self._reports.append((session, message))
                 self._writer.wake()
             case Heartbeat():
-                node = self._state.nodes.get(session.node_id)
-                if node and node.status == "ready":
-                    self._heartbeats.beat(node.id, time.time_ns())
                 session.note_usage(message.usage)
-                session.send(HeartbeatEcho(self._heartbeats.interval_ns))
+                self._answer_as_heartbeat(session)
             case StreamFrame():
                 session.calls.receive(message)
+
+    def _answer_as_heartbeat(self, session: Session) -> None:
+        node = self._state.nodes.get(session.node_id)
+        if node and node.status == "ready":
+            self._heartbeats.beat(node.id, time.time_ns())
+        session.send(HeartbeatEcho(self._heartbeats.interval_ns))
 
     def _send_receipts(self) -> None:
         while self._receipts and self._receipts[0][0] <= self._writer.commits.durable:
@@ -200,10 +211,12 @@ class Sessions:
 
 async def _receive(socket: web.WebSocketResponse) -> FromNode | None:
     frame = await socket.receive()
-    if frame.type is not WSMsgType.BINARY:
-        return None
+    return _read(decode_from_node, frame.data) if frame.type is WSMsgType.BINARY else None
+
+
+def _read(decoder: msgspec.msgpack.Decoder[T], data: bytes | msgspec.Raw) -> T:
     try:
-        return decode_from_node.decode(frame.data)
+        return decoder.decode(data)
     except (msgspec.DecodeError, ValueError) as error:
         raise Invalid(f"Its message could not be read ({error}). Upgrade the server before its nodes.") from None
 

@@ -13,6 +13,7 @@ import time
 import uuid
 import zlib
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -42,6 +43,7 @@ _SPARE_FILES = 64
 _PATIENCE_SECONDS = 30.0  # they share one loop, and often one machine with a busy server
 _RETRIES_PER_SECOND = 500  # of all nodes together, which would otherwise take a core from a restarting server
 _JOINING_AT_ONCE = 100  # stays within a server's listen backlog
+_CHORE_SECONDS = 0.02
 
 _log = logging.getLogger(__name__)
 
@@ -60,12 +62,12 @@ async def run_nodes(
     fleet = _Fleet(servers, len(fingerprints), join_token)
     dialers = [kind(fleet, fingerprint).dialer for fingerprint in fingerprints]
     async with open_session(tls) as session:
-        links: list[asyncio.Task[None]] = []
+        links = [asyncio.create_task(fleet.do_chores())]
         try:
             for first in range(0, len(dialers), _JOINING_AT_ONCE):
                 batch = dialers[first : first + _JOINING_AT_ONCE]
                 links += [asyncio.create_task(dialer.run(session)) for dialer in batch]
-                await _joined(batch, links[first:], servers)
+                await _joined(batch, links[-len(batch) :], servers)
             _log.info("%d simulated nodes have joined", len(dialers))
             gc.freeze()  # otherwise each full collection walks every connection
             await asyncio.gather(*links)
@@ -107,6 +109,16 @@ class _Fleet(msgspec.Struct, frozen=True):
     servers: Sequence[str]
     size: int
     join_token: str
+    chores: asyncio.Queue[Callable[[], None]] = msgspec.field(default_factory=asyncio.Queue)
+
+    async def do_chores(self) -> None:
+        """A few at a time. Real nodes work side by side, so one's orders must not delay another's heartbeat."""
+        while True:
+            (await self.chores.get())()
+            pause_at = time.monotonic() + _CHORE_SECONDS
+            while not self.chores.empty() and time.monotonic() < pause_at:
+                self.chores.get_nowait()()
+            await asyncio.sleep(0)
 
     def dialer(
         self, fingerprint: Fingerprint, node: LinkedNode[OrdersT], decode: Callable[[bytes], Housekeeping | OrdersT]
@@ -183,7 +195,11 @@ def _fate(allocation: Allocation) -> tuple[int, _Ending] | None:
     limit_ns, meta = allocation.group.max_run_duration_ns, allocation.job.meta
     if not allocation.job.runs_to_completion:
         return (limit_ns, _TIMED_OUT) if limit_ns else None
-    duration, code = meta.get("simulate_duration", "1s"), meta.get("simulate_exit_code", "0")
+    return _fate_of_batch(meta.get("simulate_duration", "1s"), meta.get("simulate_exit_code", "0"), limit_ns)
+
+
+@lru_cache
+def _fate_of_batch(duration: str, code: str, limit_ns: int) -> tuple[int, _Ending]:
     try:
         duration_ns = parse_duration(duration)
     except Invalid:
@@ -213,13 +229,16 @@ class _BusyNode(_SimulatedNode):
         self._reports: dict[str, AllocationReport] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._sizes: dict[str, Size] = {}  # of those that run
-        self._core_mhz = fingerprint.core_mhz
+        self._core_mhz, self._chores = fingerprint.core_mhz, fleet.chores
 
     def usage(self) -> dict[str, Usage]:
         seconds = time.time()
         return {id: _plausible_usage(id, size, self._core_mhz, seconds) for id, size in self._sizes.items()}
 
     def obey(self, orders: Orders) -> None:
+        self._chores.put_nowait(partial(self._carry_out, orders))
+
+    def _carry_out(self, orders: Orders) -> None:
         mentioned = set()
         for assignment in orders.assignments:
             for allocation in assignment.attached():
