@@ -1,8 +1,10 @@
 """Keeping Python's cycle collector from holding the loop.
 
 The state holds no cycles, yet a collection walks all of it that is old enough. So collections are small and frequent,
-and once a full one is slow, whatever survived it is frozen out of the later ones. The few connections that are open
-at that moment then leave their own cycles behind, until the server next reads its journal.
+and once one is slow, whatever survived it is frozen out of the later ones. Young collections count too: a full one
+stops tracking a table of plain records, which then misses the freeze and comes back as young with its next key.
+
+Cycles that are open at that moment, such as a few connections, stay until the server next reads its journal.
 """
 
 import gc
@@ -19,7 +21,7 @@ def keep_collections_short() -> None:
         nonlocal began
         if phase == "start":
             began = time.thread_time()
-        elif facts["generation"] == 2 and time.thread_time() - began > _SLOW_SECONDS:
+        elif time.thread_time() - began > _SLOW_SECONDS:
             gc.freeze()
 
     gc.set_threshold(*_THRESHOLDS)
