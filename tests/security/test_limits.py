@@ -31,6 +31,10 @@ def request(site, line="GET /v1/jobs", body="", **headers):
     return f"{line} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items()) + f"\r\n{body}"
 
 
+def connect(held, site):
+    return held.enter_context(socket.create_connection(("127.0.0.1", site.port), timeout=60))
+
+
 def status(site, *words, **headers):
     return int(site.send_raw(request(site, *words, **headers)).split()[1])
 
@@ -94,13 +98,29 @@ def test_what_is_too_large_is_refused_in_words(site, line, body, headers, words)
 )
 def test_under_overload_clients_are_told_to_wait_and_nodes_get_through(site, line, headers, count, probe, words):
     with contextlib.ExitStack() as held:
-        for _ in range(count):
-            connection = held.enter_context(socket.create_connection(("127.0.0.1", site.port)))
-            connection.sendall(request(site, line, **headers).encode())
-        answer = eventually(lambda: " 429 " in (answer := site.send_raw(request(site, probe))) and answer)
+
+        def hold(times):
+            for _ in range(times):
+                connect(held, site).sendall(request(site, line, **headers).encode())
+
+        def refusal():
+            hold(1)  # one may have been turned away while an earlier test's was still counted
+            return " 429 " in (answer := site.send_raw(request(site, probe))) and answer
+
+        hold(count - 1)
+        answer = eventually(refusal, seconds=10)
         assert "Retry-After: 1" in answer
         assert words in answer
         assert status(site, "GET /v1/node/link", **SOCKET) == 101
     eventually(lambda: status(site, probe) == 200)
     assert site.finish(f"after-{count}", task("echo fine")) == "fine\n"
     assert site.log.count("Joined the server") == 1
+
+
+def test_of_a_burst_of_connections_only_those_past_the_limit_are_refused(site):
+    with contextlib.ExitStack() as held:
+        first, *_, last = (connect(held, site) for _ in range(30))
+        for connection, expected in ((last, b"429"), (first, b"200")):
+            connection.sendall(request(site).encode())
+            assert connection.recv(65536).split()[1] == expected
+    eventually(lambda: status(site) == 200)

@@ -59,11 +59,14 @@ class _Door(web.Server):
         self._clients: dict[RequestHandler, str] = {}
         self._counts = Counter[str]()
         self._silent: dict[RequestHandler, asyncio.TimerHandle] = {}
+        self._latecomers: set[RequestHandler] = set()  # so that one too many in a burst does not cost the others
 
     def connection_made(self, handler: RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
         client = self._clients[handler] = (transport.get_extra_info("peername") or ("",))[0]
         self._counts[client] += 1
+        if self._counts[client] > self._per_client:
+            self._latecomers.add(handler)
         seconds = 0 if self._counts[client] > 2 * self._per_client else _FIRST_REQUEST_SECONDS
         self._silent[handler] = self._loop.call_later(seconds, transport.abort)
 
@@ -71,13 +74,14 @@ class _Door(web.Server):
         super().connection_lost(handler, exc)
         self._heard(handler)
         self._discount(handler)
+        self._latecomers.discard(handler)
 
     async def _receive(self, request: web.BaseRequest) -> web.StreamResponse:
         handler = request.protocol
         if request.path == LINK_PATH:
             request[ADMITTED] = lambda: self._discount(handler)
             self._heard(handler)
-        elif self._heard(handler) and self._counts[self._clients[handler]] > self._per_client:
+        elif self._heard(handler) and self._is_surplus(handler):
             text = (
                 f"This address has {self._per_client:,} connections, which is `http_max_conns_per_client`. Close some."
             )
@@ -91,6 +95,9 @@ class _Door(web.Server):
         if timer := self._silent.pop(handler, None):
             timer.cancel()
         return timer is not None
+
+    def _is_surplus(self, handler: RequestHandler) -> bool:
+        return handler in self._latecomers and self._counts[self._clients[handler]] > self._per_client
 
     def _discount(self, handler: RequestHandler) -> None:
         if (client := self._clients.pop(handler, None)) is not None:
