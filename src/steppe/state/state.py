@@ -228,6 +228,20 @@ class State:
             effects.append((None, allocation))
         self.effects.tables.add("allocations")
 
+    def stop_allocations(self, stopped: Sequence[Allocation]) -> None:
+        """Put allocations of one group and job version that lived until told to stop; quicker than putting each."""
+        first, table, effects = stopped[0], self.allocations, self.effects.allocations
+        self._touch_job(first.job.key).live_allocations -= len(stopped)
+        queue = self._touch_queue(first.job.queue_name)
+        queue.add(first, len(stopped))
+        queue.add(table[first.id], -len(stopped))
+        for node_id in dict.fromkeys([each.node_id for each in stopped]):
+            self._touch_node(node_id)
+        for allocation in stopped:
+            effects.append((table[allocation.id], allocation))
+            table[allocation.id] = allocation
+        self.effects.tables.add("allocations")
+
     def put_allocation(self, allocation: Allocation) -> None:
         before = self.allocations.get(allocation.id)
         self.allocations[allocation.id] = allocation

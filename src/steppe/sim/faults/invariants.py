@@ -55,6 +55,7 @@ def check_state(world: World) -> None:
     live = [each for each in state.allocations.values() if each.live]
     for node in state.nodes.values():
         _require_fit(node.fingerprint, [each for each in live if each.node_id == node.id], "is given")
+    _require_true_sums(state, live)
     for key, record in state.jobs.items():
         own = [each for each in live if each.job.key == key and each.job.create_index == record.job.create_index]
         is_reconciled = _is_reconciled(state, record)
@@ -145,6 +146,17 @@ def _wants_only_room(state: State, job: Job) -> bool:
         return False  # it may want an older version's size
     is_bound = job.gang or job.after or job.max_concurrent or job.parent_id or job.constraints or job.runs_on_every_node
     return not is_bound and not any(each.paused or each.maximum.cpu or each.maximum.memory_mb for each in queues)
+
+
+def _require_true_sums(state: State, live: list[Allocation]) -> None:
+    by_job = Counter({key: scope.live_allocations for key, scope in state.job_scopes.items()})
+    require(by_job == Counter(each.job.key for each in live), "a job miscounts its live allocations")
+    held = [each for each in state.allocations.values() if not each.ended]
+    for name in state.queue_scopes.keys() | {each.job.queue_name for each in held}:
+        scope = state.queue_scope(name)
+        for load, counted in ((scope.live, live), (scope.held, held)):
+            cpu = sum(each.group.size.cpu for each in counted if each.job.queue_name == name)
+            require(load.cpu == cpu, f"queue {name} counts {load.cpu} MHz, and uses {cpu}")
 
 
 def _require_fit(machine: Fingerprint, allocations: list[Allocation], verb: str) -> None:

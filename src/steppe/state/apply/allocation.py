@@ -1,5 +1,6 @@
 """Changes to allocations: the scheduler's plans, the nodes' reports and operators' marks."""
 
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,18 +16,8 @@ UNKNOWN_DESCRIPTION = "alloc is unknown since its node is disconnected"
 
 
 def carry_out(state: State, plan: changes.Plan) -> None:
-    index, time_ns = state.index, state.effects.time_ns
     for stop in plan.stops:
-        for allocation in state.find_allocations(unpack_ids(stop.ids)):
-            if allocation.desired_status == "run":
-                allocation = replace(
-                    allocation, desired_status="stop", stop_cause=stop.cause, modify_index=index, modify_time_ns=time_ns
-                )
-            if stop.lost and not allocation.ended:
-                lost = replace(allocation, client_status="lost", client_description=LOST_DESCRIPTION, services=())
-                _update(state, lost, end_time_ns=time_ns)
-            else:
-                state.put_allocation(allocation)
+        _stop(state, stop)
     for upgrade in plan.upgrades:
         _upgrade(state, plan, upgrade)
     roster = _roster(state, plan) if plan.placements and state.jobs[plan.key].job.gang else None
@@ -41,7 +32,7 @@ def carry_out(state: State, plan: changes.Plan) -> None:
             allocation,
             client_status="unknown",
             client_description=UNKNOWN_DESCRIPTION,
-            unknown_since_ns=time_ns,
+            unknown_since_ns=state.effects.time_ns,
             services=(),
         )
 
@@ -87,6 +78,27 @@ def judge(state: State, change: changes.JudgeAllocations) -> None:
     for allocation in state.find_allocations(unpack_ids(change.ids)):
         _update(state, allocation, health=Health(change.healthy, state.effects.time_ns))
         deployment.count_verdict(state, allocation, change.healthy)
+
+
+def _stop(state: State, stop: changes.Stop) -> None:
+    index, time_ns = state.index, state.effects.time_ns
+    named = state.find_allocations(dict.fromkeys(unpack_ids(stop.ids)))
+    for (were_live, *_), alike in groupby(named, lambda each: (each.live, id(each.job), each.group_name)):
+        stopped = [
+            replace(each, desired_status="stop", stop_cause=stop.cause, modify_index=index, modify_time_ns=time_ns)
+            if each.desired_status == "run"
+            else each
+            for each in alike
+        ]
+        if were_live and not stop.lost:
+            state.stop_allocations(stopped)
+            continue
+        for allocation in stopped:
+            if stop.lost and not allocation.ended:
+                lost = replace(allocation, client_status="lost", client_description=LOST_DESCRIPTION, services=())
+                _update(state, lost, end_time_ns=time_ns)
+            else:
+                state.put_allocation(allocation)
 
 
 def _upgrade(state: State, plan: changes.Plan, upgrade: changes.Upgrade) -> None:
