@@ -106,7 +106,7 @@ def test_signals_commands_use_and_a_kill_after_the_timeout(site):
 def test_options_reach_the_container(site, engine):
     site.open()
     script = (
-        "id -u; id -G; pwd; hostname; ulimit -n; grep db /etc/hosts; grep -e nameserver -e search /etc/resolv.conf; "
+        "id -u; id -G; pwd; hostname; ulimit -n; grep -w db /etc/hosts; grep -e nameserver -e search /etc/resolv.conf; "
         "cat /etc/app.conf /mounted/app.conf; touch /scratch/a /t/b && echo wrote; touch /x 2>&- || echo read-only; "
         "echo secret > /secrets/own; echo $NOMAD_PORT_http ${DOCKER_HOST}"
     ).replace("${DOCKER_HOST}", "$DOCKER_HOST")
