@@ -1,5 +1,6 @@
 """Job files written in few words, and a real agent to run them on."""
 
+import http.client
 import json
 import urllib.request
 
@@ -34,10 +35,11 @@ def job(name, *inside, type="batch"):
 
 
 def fetch(address, port):
+    """The page, or None if its server is not there yet, or goes while it answers."""
     try:
         with urllib.request.urlopen(f"http://{address}:{port}/", timeout=5) as answer:
             return answer.read().decode()
-    except OSError:
+    except (OSError, http.client.HTTPException):
         return None
 
 

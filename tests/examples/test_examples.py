@@ -1,11 +1,11 @@
 """Every job file in examples/, on a real agent."""
 
-import urllib.request
 from pathlib import Path
 
 import pytest
 
 from tests.client.agent import eventually
+from tests.jobs import fetch
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -34,12 +34,8 @@ def test_a_gang_talks_and_the_report_follows_it(cluster):
 
 def test_web_is_replaced_by_its_next_version(cluster):
     def greetings():
-        try:
-            instances = cluster.request("GET", "/v1/service/web")
-            pages = [urllib.request.urlopen(f"http://{each['Address']}:{each['Port']}").read() for each in instances]
-        except OSError:
-            return None
-        return [page.split()[0].decode() for page in pages]
+        pages = [fetch(each["Address"], each["Port"]) for each in cluster.request("GET", "/v1/service/web")]
+        return [page and page.split()[0] for page in pages]
 
     for greeting in ("Hello", "Salem"):
         job = cluster.run(EXAMPLES / "web.nomad.hcl", variables={"greeting": greeting})
