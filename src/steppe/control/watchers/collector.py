@@ -12,7 +12,7 @@ from steppe.state.changes import Collect, RemoveNodes
 from steppe.state.effects import Effects
 from steppe.state.state import State
 
-OBJECTS_PER_ENTRY = 5000
+OBJECTS_PER_ENTRY = 1000  # a request needs a few turns of the loop, and waits for an entry in each
 
 
 class Retention(msgspec.Struct, frozen=True):
