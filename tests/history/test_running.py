@@ -146,6 +146,7 @@ def test_an_installed_sink_has_a_cursor_of_its_own(agent, tmp_path):
 
 MISTAKES = {
     "an unknown store": (HistorySettings("mysql://db"), "postgresql://"),
+    "a password with an @": (HistorySettings("postgresql://me:p@ss@db/steppe"), "history store's URL .* %40"),
     "an unknown sink": (HistorySettings(sinks={"json": "a"}), 'Did you mean "jsonl"'),
 }
 

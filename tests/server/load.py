@@ -88,7 +88,11 @@ class Load:
 
 
 def _check_history(server, jobs, latest):
-    eventually(lambda: server.get("/v1/history/status", stale=True)["LastIndex"] >= latest)
+    def has_caught_up():
+        with contextlib.suppress(steppe.Unavailable):  # until it next tries a store that was away
+            return server.get("/v1/history/status", stale=True)["LastIndex"] >= latest
+
+    eventually(has_caught_up)
     assert server.get("/v1/history/status", stale=True)["Gaps"] == []
     events = server.get("/v1/history/events", stale=True)
     assert max(Counter((each["Index"], each["Topic"], each["Key"]) for each in events).values()) == 1

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from steppe.journal.url import parse_store
 from steppe.model.errors import Invalid, Unavailable
 
 Row = Sequence[Any]
@@ -59,7 +60,13 @@ def open_database(store: str, folder: Path, *, read_only: bool = False) -> Datab
         raise Invalid("History in PostgreSQL needs an extra. Install it with: pip install 'steppe[postgres]'")
     from steppe.history.store.postgres import PostgresDatabase
 
-    return PostgresDatabase(store)
+    try:
+        return PostgresDatabase(parse_store(store))
+    except Invalid:
+        raise Invalid(
+            "The history store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT,HOST:PORT/DATABASE, "
+            "with any of @ / ? # in a password as %40 %2F %3F %23. For a Unix socket, write ?host=FOLDER and no HOST."
+        ) from None
 
 
 def marks(values: Sequence[object]) -> str:

@@ -12,18 +12,18 @@ import asyncpg
 
 from steppe.history.store.database import Row, StoreError
 from steppe.history.store.schema import Dialect, schema
+from steppe.journal.postgres.hosts import FAILURES, Hosts, cause
+from steppe.journal.url import StoreUrl
 
 SCHEMA = "steppe_history"
 _CONNECTIONS = 4
 _CONNECT_SECONDS, _STATEMENT_SECONDS = 5.0, 120.0
 _SESSION = {
     "search_path": SCHEMA,
-    "application_name": "steppe history",
     "idle_in_transaction_session_timeout": "60s",  # a frozen feeder must not lock out the next for ever
     "plan_cache_mode": "force_custom_plan",  # one job has ten events, and another a million
     "jit": "off",
 }
-_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError, ValueError)
 _DIALECT = Dialect(
     number="bigint",
     text='text COLLATE "C"',
@@ -38,8 +38,8 @@ class PostgresDatabase:
     row_bytes = 190
     folder: Path | None = None
 
-    def __init__(self, url: str) -> None:
-        self._url = url
+    def __init__(self, url: StoreUrl) -> None:
+        self._hosts = Hosts(url, "steppe history", _CONNECT_SECONDS)
         self._idle: list[asyncpg.Connection] = []
         self._turns = asyncio.Semaphore(_CONNECTIONS)
 
@@ -68,7 +68,7 @@ class PostgresDatabase:
 
     async def close(self) -> None:
         while self._idle:
-            with contextlib.suppress(*_FAILURES):
+            with contextlib.suppress(*FAILURES):
                 await self._idle.pop().close(timeout=1)
 
     @contextlib.asynccontextmanager
@@ -77,26 +77,27 @@ class PostgresDatabase:
             try:
                 self._idle = [each for each in self._idle if not each.is_closed()]
                 connection = self._idle.pop() if self._idle else await self._connect()
+                host = self._hosts.first
                 try:
                     yield connection
-                except BaseException:
+                except BaseException as error:
                     connection.terminate()  # which rolls back
+                    if isinstance(error, OSError):
+                        self._leave(host)
                     raise
-            except _FAILURES as error:
-                cause = str(error).partition("\n")[0].rstrip(".") or "it did not answer in time"
-                raise StoreError(f"The history store in PostgreSQL failed: {cause}. Check that server.") from error
+            except FAILURES as error:
+                words = f"The history store in PostgreSQL failed: {cause(error)}. Check that server."
+                raise StoreError(words) from error
             self._idle.append(connection)
 
     async def _connect(self) -> asyncpg.Connection:
-        try:
-            return await asyncpg.connect(
-                self._url, timeout=_CONNECT_SECONDS, command_timeout=_STATEMENT_SECONDS, server_settings=_SESSION
-            )
-        except ValueError:  # whose text may quote the password
-            raise StoreError(
-                "The history store's URL cannot be read. Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with %-escapes for any of :/@?#% in the password."
-            ) from None
+        return await self._hosts.connect(command_timeout=_STATEMENT_SECONDS, server_settings=_SESSION)
+
+    def _leave(self, host: int) -> None:
+        """Or each idle connection to a silent host would take its own time to fail."""
+        self._hosts.try_last(host)
+        while self._idle:
+            self._idle.pop().terminate()
 
 
 class _Session:
