@@ -137,7 +137,7 @@ class Broker:
         return self.open[best[3]].job_key if best else None
 
     def take(self, key: JobKey) -> Delivery:
-        first, *surplus = sorted((self.open[each] for each in self._ready.pop(key)), key=_rank)
+        first, *surplus = sorted(map(self.open.__getitem__, self._ready.pop(key)), key=_rank)
         self._in_flight[key] = first.id
         return Delivery(first, surplus)
 

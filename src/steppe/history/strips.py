@@ -1,6 +1,7 @@
 """Makes strips from an entry's effects, from runs that are rows, and from a whole state. Jobs are not yet redacted."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby, islice
 from typing import Any
 
@@ -22,8 +23,13 @@ Cause = tuple[int, int, str]  # an entry's index, time and actor
 def sections_of(effects: Effects, state: State) -> Iterator[Section]:
     """In the order of `events_of`. `state` is only asked for queues, so one that is a little later will do."""
     cause, queue_of = (effects.index, effects.time_ns, effects.actor), queue_lookup(effects, state)
-    for topic in TOPICS.values():
-        if topic.revisions(effects):
+    for topic in _topics_of(frozenset(effects.tables)):
+        if len(revisions := topic.revisions(effects)) == 1:  # most entries are small, and have nothing to group
+            before, after = revisions[0]
+            kind, subject = (topic.change(before, after), after) if after else (topic.removal, before)
+            queue = topic.queue(subject, queue_of)
+            yield make_section(topic, cause, kind, before is None, after is None, [subject], queue)
+        elif revisions:
             yield from _sections(topic, cause, net_revisions(topic, effects), queue_of)
         for batch, numbers in effects.submitted if topic is JOBS or topic is EVALUATIONS else ():
             rows = msgspec.Raw(encode((batch, numbers.start, numbers.stop)))
@@ -72,6 +78,11 @@ def make_section(
         states,
     )
     return strip, topic.jobs(first)
+
+
+@lru_cache(maxsize=256)
+def _topics_of(tables: frozenset[str]) -> list[Topic[Any]]:
+    return [topic for topic in TOPICS.values() if topic.table in tables]
 
 
 def _sections(

@@ -40,11 +40,12 @@ class Topic(ABC, Generic[T]):
     constant_columns: ClassVar[tuple[str, ...]] = ()
     fact_columns: ClassVar[tuple[str, ...]] = ()
     kind: type[T]
-    table: str  # its attribute on `State` and on `Effects`
+    table: str  # its name in `Effects.tables` and, by default, its attribute on `State` and on `Effects`
     shown: Callable[[T], object]  # as the API shows it; a topic that needs more for that overrides `shape`
 
     def revisions(self, effects: Effects) -> Sequence[Revision[T]]:
-        return cast("Sequence[Revision[T]]", getattr(effects, self.table))
+        revisions: Sequence[Revision[T]] = getattr(effects, self.table)
+        return revisions
 
     def present(self, state: State) -> Iterable[T]:
         return cast("Iterable[T]", getattr(state, self.table).values())

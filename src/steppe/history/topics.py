@@ -76,6 +76,12 @@ class JobTopic(Topic[JobRecord]):
     def with_jobs(self, subject: JobRecord, swap: Callable[[Job], Job]) -> JobRecord:
         return replace(subject, versions=tuple([replace(each, job=swap(each.job)) for each in subject.versions]))
 
+    def detached(self, subjects: list[JobRecord]) -> list[JobRecord]:
+        return [
+            replace(record, versions=tuple([replace(each, job=DETACHED, source=None) for each in record.versions]))
+            for record in subjects
+        ]
+
     def attached(self, subjects: list[JobRecord], jobs: Sequence[Job]) -> list[JobRecord]:
         for record in subjects:
             for version, job in zip(record.versions, jobs, strict=True):
@@ -254,10 +260,11 @@ class Listed(Record, frozen=True):
 class ServiceTopic(Topic[Listed]):
     name, needs, kind, of_jobs, shows_node = "Service", "read-job", Listed, True, True
     removal = "ServiceDeregistration"
+    table = "services"
 
     def revisions(self, effects: Effects) -> Sequence[Revision[Listed]]:
         found: list[Revision[Listed]] = []
-        for before, after in effects.allocations if "services" in effects.tables else ():
+        for before, after in effects.allocations if self.table in effects.tables else ():
             if (before.services if before else ()) != (after.services if after else ()):
                 old, new = _listed(before), _listed(after)
                 found += [(each, None) for key, each in old.items() if key not in new]

@@ -10,6 +10,8 @@ from steppe.jobspec.unsupported import rows_of
 from steppe.jobspec.values import BadValue, choice, flag, whole, wrong_type
 from steppe.model.errors import Invalid, did_you_mean
 
+_COMPOUND = list | dict | OptionBlock | WordOrWords
+
 
 def _word(value: object) -> str:
     """As anywhere in HCL, a number or a boolean will do for a string."""
@@ -31,8 +33,7 @@ def _objects(value: object) -> list[dict[str, Any]]:
 
 
 def _read(kind: OptionType, value: object) -> Any:
-    is_compound = isinstance(kind, list | dict | OptionBlock | WordOrWords)
-    if kind is str or (isinstance(value, str) and "${" in value and not is_compound):
+    if kind is str or (isinstance(value, str) and "${" in value and not isinstance(kind, _COMPOUND)):
         return _word(value)  # a value with a reference in it is judged by the node, which fills that in
     match kind:
         case [item_kind]:

@@ -169,6 +169,8 @@ class Group(Updatable, frozen=True):
 
     def identities_of(self, task: Task) -> list[tuple[WorkloadIdentity, str]]:
         """Those that the task declares, and those that its services expose to it, each with its service's name."""
+        if not (task.identity or task.identities or task.services or self.services):
+            return []
         return [(identity, "") for identity in (task.identity, *task.identities) if identity] + [
             (service.identity, service.name)
             for service in (*self.services, *task.services)

@@ -10,8 +10,7 @@ _COLUMNS = [column for column, byte in enumerate(_BLANK) if byte == ord("0")]
 
 
 def new_id(rng: Random) -> str:
-    digits = rng.randbytes(ID_BYTES).hex()
-    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+    return _spelt(rng.randbytes(ID_BYTES).hex())
 
 
 def new_packed_ids(rng: Random, count: int) -> bytes:
@@ -24,13 +23,15 @@ def pack_ids(ids: Iterable[str]) -> bytes:
 
 def unpack_ids(packed: bytes) -> list[str]:
     digits = packed.hex()
+    if len(packed) == ID_BYTES:
+        return [_spelt(digits)]
     if len(packed) > _FEW * ID_BYTES:  # a column at a time, which is quicker for many
         source, text = digits.encode(), bytearray(_BLANK * (len(packed) // ID_BYTES))
         for digit, column in enumerate(_COLUMNS):
             text[column :: len(_BLANK)] = source[digit :: len(_COLUMNS)]
         return text.decode().split()
-    return [
-        f"{digits[at : at + 8]}-{digits[at + 8 : at + 12]}-{digits[at + 12 : at + 16]}-"
-        f"{digits[at + 16 : at + 20]}-{digits[at + 20 : at + 32]}"
-        for at in range(0, len(digits), 2 * ID_BYTES)
-    ]
+    return [_spelt(digits[at : at + 2 * ID_BYTES]) for at in range(0, len(digits), 2 * ID_BYTES)] if packed else []
+
+
+def _spelt(digits: str) -> str:
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"

@@ -268,7 +268,10 @@ class JobRecord(Record, frozen=True):
         return [each for each in self.job.after if each.job not in met]
 
     def version(self, number: int) -> JobVersion | None:
-        return next((each for each in self.versions if each.job.version == number), None)
+        for each in self.versions:
+            if each.job.version == number:
+                return each
+        return None
 
 
 class EndedJob(Record, frozen=True, array_like=True):

@@ -124,7 +124,11 @@ def require_readable(level: int) -> None:
 
 def level_of(drafted: Iterable[Change]) -> int:
     """The lowest format level that holds these changes, so that older servers can follow until a new one is used."""
-    return max((LEVELS[type(each)](each) for each in drafted if type(each) in LEVELS), default=1)
+    level = 1
+    for each in drafted:
+        if needed := LEVELS.get(type(each)):
+            level = max(level, needed(each))
+    return level
 
 
 def require_writable(level: int, common_level: int) -> None:

@@ -13,7 +13,7 @@ from steppe.model.cluster import ALL_POOLS
 from steppe.model.errors import Conflict, did_you_mean
 from steppe.model.job import Dependency, Job
 from steppe.model.run import run_number
-from steppe.model.task import USUAL_KILL_TIMEOUT_NS
+from steppe.model.task import USUAL_KILL_TIMEOUT_NS, Task
 from steppe.state.apply.dependencies import ending_of
 from steppe.state.state import State
 
@@ -80,31 +80,34 @@ def warnings(state: State, job: Job, now_ns: int) -> list[str]:
     found = [text for each in job.after if (text := _dependency_warning(state, job, each, now_ns))]
     if (more := len(found) - _DEPENDENCY_WARNINGS) > 1:
         found[_DEPENDENCY_WARNINGS:] = [f"{more:,} more of the jobs that it comes after have ended or do not exist."]
-    tasks = (task for group in job.groups if not group.exclusive for task in group.tasks)
-    if not state.settings.memory_oversubscription and any(task.resources.memory_max_mb for task in tasks):
+    bursts, needs_vault, slow = False, False, []
+    for group in job.groups:
+        for task in group.tasks:
+            bursts |= task.resources.memory_max_mb != 0 and not group.exclusive
+            needs_vault |= task.vault is not None
+            if task.kill_timeout_ns > USUAL_KILL_TIMEOUT_NS:
+                slow.append(task)
+    if bursts and not state.settings.memory_oversubscription:
         found.append(
             "`memory_max` has no effect, since memory oversubscription is off. "
             "Turn it on with `steppe operator scheduler set-config -memory-oversubscription=true`."
         )
-    if any(task.vault for group in job.groups for task in group.tasks) and not any(
-        "vault.enabled" in node.fingerprint.attributes for node in state.nodes.values()
-    ):
+    if needs_vault and not _any_node_has(state, "vault.enabled"):
         found.append(
             "No node knows a Vault, so the tasks that have a `vault` block will wait. "
             'Add `vault { enabled = true, address = "..." }` to the nodes\' configuration.'
         )
-    if (without_consul := warnings_without_consul(job)) and not _has_consul(state):
+    if (without_consul := warnings_without_consul(job)) and not _any_node_has(state, "consul.version"):
         found += without_consul
-    return found + _kill_timeout_warnings(state, job)
+    return found + _kill_timeout_warnings(state, job, slow) if slow else found
 
 
-def _has_consul(state: State) -> bool:
-    return any("consul.version" in node.fingerprint.attributes for node in state.nodes.values())
+def _any_node_has(state: State, attribute: str) -> bool:
+    return any(attribute in node.fingerprint.attributes for node in state.nodes.values())
 
 
-def _kill_timeout_warnings(state: State, job: Job) -> list[str]:
-    slow = [task for group in job.groups for task in group.tasks if task.kill_timeout_ns > USUAL_KILL_TIMEOUT_NS]
-    machines = (node.fingerprint for node in state.nodes.values() if node.status != "down") if slow else ()
+def _kill_timeout_warnings(state: State, job: Job, slow: list[Task]) -> list[str]:
+    machines = (node.fingerprint for node in state.nodes.values() if node.status != "down")
     limits = Counter(each.max_kill_timeout_ns for each in machines if job.node_pool in (ALL_POOLS, each.pool))
     return [
         f'Task "{task.name}" has a `kill_timeout` of {format_duration(task.kill_timeout_ns)}, which '

@@ -134,9 +134,9 @@ class Outbox(EffectsFollower):
         epoch, last, packer, weight = self.epoch, self.last, Packer(self._with_nodes), 0
         while self.epoch == epoch and self._unpacked and self._unpacked[0][0].index <= last:
             effects, state = self._unpacked.popleft()
-            self._weight -= weight_of(effects)
+            self._weight -= (own_weight := weight_of(effects))
             yield from packer.add(effects, state)
-            weight += weight_of(effects)
+            weight += own_weight
             if self.epoch == epoch and (weight >= _PARCEL_WEIGHT or effects.index == last):
                 self._keep(packer.parcel())
                 weight = 0

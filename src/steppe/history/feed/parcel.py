@@ -63,9 +63,8 @@ class Packer:
         return Parcel(self._last, parts)
 
     def _add_nodes(self, strip: Strip, jobs: Sequence[Job], state: State) -> None:
-        if self._with_nodes or any(
-            group.size.cores for job in jobs for group in job.groups
-        ):  # a core's MHz are its node's
+        has_cores = any(group.size.cores for job in jobs for group in job.groups)  # a core's MHz are its node's
+        if self._with_nodes or has_cores:
             for node_id in strip.nodes:
                 if node_id not in self._nodes and (node := state.nodes.get(node_id)):
                     self._nodes[node_id] = NODES.without_secrets(node)

@@ -29,7 +29,10 @@ def check_consul(job: Job, report: Findings) -> None:
 
 def warnings_without_consul(job: Job) -> list[str]:
     """What the job's author should know if no node has Consul."""
-    tasks, found = [task for group in job.groups for task in group.tasks], []
+    tasks = [task for group in job.groups for task in group.tasks]
+    found: list[str] = []
+    if not (_may_name_consul(tasks) or any(task.templates for task in tasks)):
+        return found
     if any(compile_regexp(_READS).matches(template.data) for task in tasks for template in task.templates):
         found.append(
             "Its templates read Consul's keys. No node has Consul, so those are the variables under consul/. "
@@ -64,8 +67,12 @@ def _name_warning(task: Task, name: str) -> str:
     return ""
 
 
+def _may_name_consul(value: object) -> bool:
+    return b".consul" in msgspec.msgpack.encode(value)  # far quicker than visiting each text
+
+
 def _names_in(value: object) -> Iterator[str]:
-    if b".consul" in msgspec.msgpack.encode(value):  # far quicker than visiting each text
+    if _may_name_consul(value):
         yield from (found[0] for text in _texts(value) if ".consul" in text for found in _NAME.finditer(text))
 
 

@@ -22,13 +22,13 @@ _OPTIONS = {"nomad": "namespace", "vault": "engine"}  # by provider
 
 
 def check_credentials(task: Task, group: Group, job: Job, report: Findings) -> None:
-    if identities := [identity for identity, _ in group.identities_of(task)]:
-        _check_identities(identities, report)
+    if identities := group.identities_of(task):
+        _check_identities([identity for identity, _ in identities], report)
     if vault := task.vault:
         check_signal("change_signal", vault.change_signal, report.under("vault"))
         if not (vault.role + vault.namespace).isprintable():
             report.problem("`role` and `namespace` in `vault` must hold no control characters.", "vault")
-    elif any(compile_regexp(_READS_VAULT).matches(template.data) for template in task.templates):
+    elif task.templates and any(compile_regexp(_READS_VAULT).matches(each.data) for each in task.templates):
         report.warn("its templates read from Vault, and will fail without a token. Add a `vault {}` block.")
     if task.secrets:
         for name in repeated([secret.name for secret in task.secrets]):

@@ -11,6 +11,7 @@ from steppe.scheduler.reconcile.gang import GangReconciler
 from steppe.scheduler.reconcile.group import GroupReconciler
 from steppe.scheduler.reconcile.result import Feasibility, ReconcileContext, ReconcileResult, stop
 from steppe.scheduler.reconcile.system import SystemReconciler
+from steppe.scheduler.request import PlacementRequest
 from steppe.state.changes import CreateDeployment, SetDeploymentStatus
 from steppe.state.slots import SlotIndex, wanted_slots
 from steppe.state.state import State
@@ -23,6 +24,9 @@ def reconcile(
     reconciled = ReconcileResult()
     if job and (job.stop or job.is_template):
         job = None
+    if job and _is_one_new_allocation(state, key, job):
+        reconciled.requests.append(PlacementRequest(job, job.groups[0], [], range(1)))
+        return reconciled
 
     deployment = state.latest_deployment(key)
     if deployment and not (job and deployment.rolls_out(job)):
@@ -67,6 +71,14 @@ def reconcile(
     if gang:
         gang.finish(deployment)
     return reconciled
+
+
+def _is_one_new_allocation(state: State, key: JobKey, job: Job) -> bool:
+    """Most batch work is, and its request needs no working out."""
+    if job.type != "batch" or job.gang or len(job.groups) != 1 or job.groups[0].count != 1 or job.groups[0].indexes:
+        return False
+    scope, record = state.job_scope(key), state.jobs.get(key)
+    return not (scope.allocations or scope.deployments or (record and record.settled))
 
 
 def _is_steady(job: Job, deployment: Deployment | None) -> bool:

@@ -48,6 +48,8 @@ class ReconcileResult(msgspec.Struct, gc=False):
 
     def split_off(self, current: Mapping[str, Allocation], most: int) -> "ReconcileResult | None":
         """Take out the next stops and updates, if there are too many for one entry or ever were."""
+        if not (self.stops or self.lost or self.upgrades):
+            return None
         count = len(self.stops) + len(self.lost) + sum(len(allocations) for allocations, _ in self.upgrades)
         if count <= (0 if self.is_split else most):
             return None

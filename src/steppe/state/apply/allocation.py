@@ -27,7 +27,7 @@ def carry_out(state: State, plan: changes.Plan) -> None:
     for follow_up in plan.follow_ups:
         for allocation in state.find_allocations(unpack_ids(follow_up.ids)):
             _update(state, allocation, followup_eval_id=follow_up.eval_id)
-    for allocation in state.find_allocations(unpack_ids(plan.unknown)):
+    for allocation in state.find_allocations(unpack_ids(plan.unknown)) if plan.unknown else ():
         _update(
             state,
             allocation,
