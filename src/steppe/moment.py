@@ -12,11 +12,11 @@ _LAST_TIME_NS = 2**63 - 1
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _AMOUNT = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(ms|[smhdw]) ?"
-_AGO = re.compile(rf"-?(?:{_AMOUNT})+(?:ago)?")
-_TIME_OF_DAY = re.compile(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?")
-_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_FRACTION = re.compile(r"(?<=:[0-9]{2}:[0-9]{2})[.,]([0-9]+)")
-_LOST_PLUS = re.compile(r"(?<=:[0-9]{2}) (?=[0-9]{2}:?[0-9]{2}$)")  # a "+" in a URL arrives as a space
+_AGO = rf"-?(?:{_AMOUNT})+(?:ago)?"
+_TIME_OF_DAY = r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?"
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_FRACTION = r"(?<=:[0-9]{2}:[0-9]{2})[.,]([0-9]+)"
+_LOST_PLUS = r"(?<=:[0-9]{2}) (?=[0-9]{2}:?[0-9]{2}$)"  # a "+" in a URL arrives as a space
 
 
 class Moment(NamedTuple):
@@ -42,19 +42,19 @@ def read_moment(text: str, now_ns: int, zone: tzinfo | None = UTC) -> Moment:
 def _read_time(text: str, now_ns: int, zone: tzinfo | None) -> int:
     if text == "now":
         return now_ns
-    if _AGO.fullmatch(text):
+    if re.fullmatch(_AGO, text):
         seconds = sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
         return now_ns - round(seconds * _SECOND)
-    if match := _TIME_OF_DAY.fullmatch(text):
+    if match := re.fullmatch(_TIME_OF_DAY, text):
         hour, minute, second = (int(part or 0) for part in match.groups())
         now = datetime.fromtimestamp(now_ns // _SECOND, zone)
         today = now.replace(hour=hour, minute=minute, second=second)
         return _nanoseconds(today if today <= now else today - timedelta(days=1))
-    if not _DATE.match(text):
+    if not re.match(_DATE, text):
         raise ValueError(text)
     # Python keeps only microseconds, which would put an event's own time before it.
-    fraction = _FRACTION.search(text)
-    when = datetime.fromisoformat(_LOST_PLUS.sub("+", _FRACTION.sub("", text)).upper())
+    fraction = re.search(_FRACTION, text)
+    when = datetime.fromisoformat(re.sub(_LOST_PLUS, "+", re.sub(_FRACTION, "", text)).upper())
     fraction_ns = int(fraction[1][:9].ljust(9, "0")) if fraction else 0
     return _nanoseconds(when if when.tzinfo else when.replace(tzinfo=zone)) + fraction_ns
 

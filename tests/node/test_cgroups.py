@@ -34,7 +34,7 @@ def contents(folder):
 def test_version_2_moves_the_agent_down_and_limits_a_sibling(tmp_path):
     unit, cgroups = unified(tmp_path)
     assert not (unit / "agent").exists()
-    assert cgroups.create("task", Limits(2500, 64, 128, (2, 3)), 100) == [unit / "task"]
+    assert cgroups.create("task", Limits(2500, 64, 128, (2, 3)), 100) == [str(unit / "task")]
     assert contents(unit / "agent") == {"cgroup.procs": str(os.getpid())}
     assert (unit / "cgroup.subtree_control").read_text() == "+cpu +cpuset +memory +pids"
     assert contents(unit / "task") == {

@@ -29,7 +29,7 @@ def nodes(cli: Invocation, file: Path, idle: bool) -> None:
     """Join the nodes that a JSON file describes, over the real node protocol. They run nothing."""
     from steppe.agent.logs import start_logging
     from steppe.agent.process import run_until_signal, running
-    from steppe.client.connection import tls_context
+    from steppe.client.tls import tls_context
     from steppe.sim.inventory import read_inventory
     from steppe.sim.nodes import run_nodes
 

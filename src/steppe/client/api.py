@@ -7,7 +7,6 @@ import contextlib
 import http.client
 import json
 import socket
-import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NamedTuple
@@ -274,13 +273,9 @@ class Api:
             try:
                 connection, reused = server.take()
             except _BROKEN as error:
-                advice = " Start an agent with `steppe agent --dev`, or set STEPPE_ADDR to where one is running."
-                if isinstance(error, ssl.SSLCertVerificationError):
-                    advice = " Set STEPPE_CACERT to the authority's ca.pem, and use a name that the certificate has."
-                elif isinstance(error, ssl.SSLError):
-                    advice = " If the server has no TLS, begin its address with http://."
                 text = f"Cannot reach the cluster at {server.address}: {_cause(error)}."
-                raise _Trouble(Unavailable(text + advice * (len(self._servers) == 1)), is_harmless=True) from None
+                advice = _advice_to_connect(error) if len(self._servers) == 1 else ""
+                raise _Trouble(Unavailable(text + advice), is_harmless=True) from None
             try:
                 sock = connection.sock
                 sock.settimeout(seconds)
@@ -331,7 +326,19 @@ def _server_behind(server: Connections, request: _Request, response: http.client
     return response.headers.get("X-Steppe-Server", "") if is_local and isinstance(request.content, bytes | None) else ""
 
 
+def _advice_to_connect(error: Exception) -> str:
+    import ssl
+
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return " Set STEPPE_CACERT to the authority's ca.pem, and use a name that the certificate has."
+    if isinstance(error, ssl.SSLError):
+        return " If the server has no TLS, begin its address with http://."
+    return " Start an agent with `steppe agent --dev`, or set STEPPE_ADDR to where one is running."
+
+
 def _lost(server: Connections, method: str, error: Exception) -> Unavailable:
+    import ssl
+
     doubt = "" if method == "GET" else " The change may or may not have been made, so check before you repeat it."
     if isinstance(error, ConnectionResetError | ssl.SSLError):
         wish = (

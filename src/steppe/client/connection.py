@@ -7,14 +7,16 @@ import http.client
 import os
 import select
 import socket
-import ssl
 from collections.abc import Callable
 from functools import cached_property
+from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from steppe.client.liveness import WatchedSocket, WatchedTlsSocket
+from steppe.client.liveness import WatchedSocket
 from steppe.client.settings import UNIX, ConnectionSettings
-from steppe.model.errors import Invalid
+
+if TYPE_CHECKING:
+    import ssl
 
 _PROMPT_SECONDS = 2.0  # for one of several servers to show that it is alive
 _PATIENT_SECONDS = 6.0  # for a server that has no rival, or that already has our request
@@ -23,7 +25,7 @@ _PATIENT_SECONDS = 6.0  # for a server that has no rival, or that already has ou
 class _Connection(http.client.HTTPConnection):
     """Unlike `HTTPSConnection`, it can check the certificate against a name other than the one it dials."""
 
-    tls: ssl.SSLContext | None = None
+    tls: "ssl.SSLContext | None" = None
     server_name = ""
     socket_path = ""  # in place of the host
     is_frozen: Callable[[], bool] | None = None
@@ -34,7 +36,6 @@ class _Connection(http.client.HTTPConnection):
         else:
             super().connect()
         if self.tls:
-            self.tls.sslsocket_class = WatchedTlsSocket
             self.sock = self.tls.wrap_socket(self.sock, server_hostname=self.server_name)
         else:
             self.sock = WatchedSocket(fileno=self.sock.detach())
@@ -138,39 +139,14 @@ class Connections:
         return None if proxy_bypass(self._url.netloc) else urlsplit(proxy if "://" in proxy else f"http://{proxy}")
 
     @cached_property
-    def _tls(self) -> ssl.SSLContext | None:
-        return tls_context(self._settings) if self._url.scheme == "https" else None
+    def _tls(self) -> "ssl.SSLContext | None":
+        if self._url.scheme != "https":
+            return None
+        from steppe.client.tls import WatchedTlsSocket, tls_context
 
-
-def tls_context(settings: ConnectionSettings) -> ssl.SSLContext:
-    if settings.client_key and not settings.client_cert:
-        raise Invalid("A client key was given without its certificate. Give both.")
-    try:
-        context = ssl.create_default_context(cadata=_authorities(settings))
-        if settings.client_cert:
-            context.load_cert_chain(settings.client_cert, settings.client_key)
-    except (OSError, ValueError) as error:
-        files = filter(None, (settings.ca_cert or settings.ca_path, settings.client_cert, settings.client_key))
-        raise Invalid(f"Cannot load the TLS files {', '.join(files)}: {error}") from None
-    if settings.tls_skip_verify:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
-
-
-def _authorities(settings: ConnectionSettings) -> str | None:
-    """The certificates in the CA file, or else the CA folder. OpenSSL's `capath` sees only files named by hash."""
-    if not settings.ca_cert and not settings.ca_path:
-        return None
-    from pathlib import Path
-
-    from steppe.config.tls import read_pem
-
-    in_folder = filter(Path.is_file, Path(settings.ca_path or "").iterdir())
-    text = "\n".join(map(read_pem, [Path(settings.ca_cert)] if settings.ca_cert else in_folder))
-    if not text:
-        raise ValueError("there is no certificate")
-    return text
+        context = tls_context(self._settings)
+        context.sslsocket_class = WatchedTlsSocket
+        return context
 
 
 def _proxy_headers(proxy: SplitResult) -> dict[str, str]:

@@ -6,7 +6,6 @@ holds a blocking query or an idle stream. A socket that has waited for a while a
 
 import contextlib
 import socket
-import ssl
 import time
 from collections.abc import Callable
 from functools import partial
@@ -48,7 +47,3 @@ class WatchedSocket(socket.socket):
         finally:
             with contextlib.suppress(OSError):  # another thread has closed it
                 self.settimeout(timeout)
-
-
-class WatchedTlsSocket(WatchedSocket, ssl.SSLSocket):
-    pass

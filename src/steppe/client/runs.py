@@ -20,7 +20,7 @@ from steppe.model.errors import Invalid, did_you_mean
 GROUP = TASK = "main"
 USUAL_MAX_REQUEUES = 100
 _DISK_MB = 110  # little more than its logs, since a run keeps its files elsewhere
-_RETRY_DELAY, _RETRY_INTERVAL = "5s", "3650d"
+_RETRY_DELAY, _RETRY_INTERVAL = 5, 3650 * 86400  # seconds
 _CONDITIONS = ("success", "failure", "any", "start")
 _INTERPRETER = r"python[0-9.]*|(ba|z)?sh|perl|ruby|node|julia|Rscript"
 _RUNS_PER_PAGE = 1000

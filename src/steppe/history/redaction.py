@@ -67,6 +67,10 @@ def redacted_job(job: Job, key: bytes) -> Job:
     return Redactor(key).redact(job)
 
 
+def redacted_meta(job: Job, key: bytes) -> dict[str, str]:
+    return _Markers(key, job).meta(job.meta)
+
+
 @lru_cache(maxsize=1024)
 def _is_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))

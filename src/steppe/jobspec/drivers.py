@@ -10,7 +10,7 @@ from steppe.jobspec.unsupported import rows_of
 from steppe.jobspec.values import BadValue, choice, flag, whole, wrong_type
 from steppe.model.errors import Invalid, did_you_mean
 
-_COMPOUND = list | dict | OptionBlock | WordOrWords
+_COMPOUND = (list, dict, OptionBlock, WordOrWords)
 
 
 def _word(value: object) -> str:

@@ -16,6 +16,7 @@ _INTERRUPTED, _READER_GONE = 130, 141
 
 def main(command: str) -> NoReturn:
     gc.set_threshold(100_000)  # imports make many objects, and no garbage
+    _load_http_without_ssl()
     if "LC_CTYPE" not in own_environment():
         os.environ.pop("LC_CTYPE", None)
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
@@ -37,3 +38,11 @@ def main(command: str) -> NoReturn:
         code = _READER_GONE
     sys.stderr.flush()
     os._exit(code)  # tidying up the interpreter would take a tenth of a query's time
+
+
+def _load_http_without_ssl() -> None:
+    """`http.client` loads `ssl`, a tenth of a command's time, for a class that the SDK does not use."""
+    if "ssl" not in sys.modules:
+        sys.modules["ssl"] = None  # type: ignore[assignment]
+        import_module("http.client")
+        del sys.modules["ssl"]

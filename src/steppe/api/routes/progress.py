@@ -12,7 +12,7 @@ from steppe.api.http.parameters import Body, Query
 from steppe.api.http.routing import Routes
 from steppe.api.routes import allocation
 from steppe.control.operations import allocation as allocations
-from steppe.history.redaction import redacted_job
+from steppe.history.redaction import redacted_meta
 from steppe.model.allocation import Allocation
 from steppe.model.base import MAX_AMOUNT, SECOND
 from steppe.model.indexes import format_indexes, parse_indexes
@@ -87,7 +87,7 @@ def _progress(state: State, record: JobRecord, key: bytes, is_shown: Callable[[A
     is_stored_array = job.is_array and job.key in state.jobs
     states = slot_states(state, record, job.groups[0]) if is_stored_array else {}
     waits = awaited(state, record) if job.after and record.status != "dead" else []
-    return msgspec.structs.asdict(run_entry(record, own, redacted_job(job, key).meta)) | {
+    return msgspec.structs.asdict(run_entry(record, own, redacted_meta(job, key))) | {
         "UnixUser": job.unix_user,
         "StartAfter": job.start_after,
         "MaxConcurrent": job.max_concurrent,

@@ -36,6 +36,7 @@ WITHHELD = frozenset(
 _REFERENCE = re.compile(r"\$\{([\w.\-]+)\}")
 _ENV_REFERENCE = re.compile(r"\$\$\{|" + _REFERENCE.pattern)
 _CONFIG_REFERENCE = re.compile(r'\$\$\{|\$\{\s*(?:([\w.\-]+)|env\["([^"]+)"\])\s*\}')
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
 _NODE_NAMES = ("node.", "attr.", "meta.")
 _MASTER_PORTS = range(10_000, 20_000)  # below the usual dynamic ports, and those that the kernel hands out
 
@@ -263,6 +264,9 @@ def _own_variables(scope: TaskEnv, variables: Mapping[str, str]) -> dict[str, st
 
 
 def _fill(text: str, lookup: Callable[[str], str | None], references: re.Pattern[str] = _REFERENCE) -> str:
+    if "${" not in text:
+        return text
+
     def value(reference: re.Match[str]) -> str:
         found = lookup(reference[1]) if reference[1] else "${"
         return reference[0] if found is None else found
@@ -271,4 +275,4 @@ def _fill(text: str, lookup: Callable[[str], str | None], references: re.Pattern
 
 
 def _shell_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.]", "_", name)
+    return _NOT_IN_A_NAME.sub("_", name)

@@ -87,7 +87,7 @@ def _is_direct(context: NodeContext, task: Task) -> bool:
 
 
 def _files(context: NodeContext, runner: Runner) -> SubmitterFiles:
-    return SubmitterFiles(context.registry.shim, runner.allocation, context.host.node.fingerprint.name)
+    return SubmitterFiles(context.registry.shim.files, runner.allocation, context.host.node.fingerprint.name)
 
 
 def read_logs(context: NodeContext, runner: Runner, call: ReadLogs) -> AsyncGenerator[Chunk, None]:

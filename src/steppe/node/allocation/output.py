@@ -9,7 +9,6 @@ import contextlib
 import os
 import re
 import stat
-import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from pathlib import Path
 
@@ -21,15 +20,15 @@ from steppe.model.allocation import Allocation
 from steppe.model.errors import Conflict, Invalid, NotFound, Refusal
 from steppe.model.task import Task
 from steppe.node.allocation.progress import OutputSpan, TaskProgress
-from steppe.node.process.shim import ShimClient
+from steppe.node.process.file_helpers import FileHelpers
 from steppe.node.process.users import credentials, find_account
-from steppe.node.shim.protocol import FileRequest, OpenFiles
+from steppe.node.shim.protocol import Credentials, FileRequest, MeasureFile, OpenFiles
+from steppe.node.shim.user_files import checksum_of
 from steppe.node.storage import files
 from steppe.node.storage.folders import LOGS, AllocationFolder
 
 STREAMS = {"stdout": 1, "stderr": 2}
 _PATTERN = re.compile(r"%%|%([0-9]?)([jaxuN])")
-_CHECKED_BYTES = 4096
 _CHUNK_BYTES = 64 * 1024
 _POLL_SECONDS = 0.05
 _PATIENCE_SECONDS = 10.0  # for a file system that hangs
@@ -50,8 +49,8 @@ def fill_patterns(path: str, allocation: Allocation, node_name: str) -> str:
 class SubmitterFiles:
     """Its methods raise a `Refusal`."""
 
-    def __init__(self, shim: ShimClient, allocation: Allocation, node_name: str) -> None:
-        self._shim, self._allocation, self._node_name = shim, allocation, node_name
+    def __init__(self, helpers: FileHelpers, allocation: Allocation, node_name: str) -> None:
+        self._helpers, self._allocation, self._node_name = helpers, allocation, node_name
 
     async def open_streams(
         self, task: Task, progress: TaskProgress, folder: Path, umask: int | None
@@ -88,10 +87,11 @@ class SubmitterFiles:
         if not span.path or span.end is not None:
             return span
         try:
-            async with self._reading(span) as descriptor:
-                return await asyncio.to_thread(_sealed, span, descriptor)
-        except (Refusal, OSError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                found = await self._helpers.measure(self._user(), MeasureFile(span.path, span.inode, span.start))
+        except (Refusal, TimeoutError):
             return replace(span, inode=0, end=span.start)
+        return replace(span, end=found.end, checksum=found.checksum)
 
     async def read(self, call: ReadLogs, latest: Callable[[], TaskProgress]) -> AsyncGenerator[Chunk, None]:
         """A stream that shares the other's file, or that goes to a device, is empty."""
@@ -158,11 +158,12 @@ class SubmitterFiles:
         return self._allocation.create_time_ns if job.gang else job.submit_time_ns if job.is_array else 0
 
     async def _open(self, requests: list[FileRequest], folder: Path | str = "/", umask: int | None = None) -> list[int]:
+        return await self._helpers.open(self._user(), OpenFiles(os.fsencode(folder), requests, umask))
+
+    def _user(self) -> Credentials | None:
         if not (user := self._allocation.job.unix_user):
             raise Invalid("A task's `output` is opened as its submitter, and this job has no Unix user.")
-        return await self._shim.open_files(
-            OpenFiles(credentials(find_account(user)), os.fsencode(folder), requests, umask)
-        )
+        return credentials(find_account(user))
 
     @contextlib.asynccontextmanager
     async def _reading(self, span: OutputSpan) -> AsyncIterator[int]:
@@ -185,20 +186,10 @@ def _end_of(span: OutputSpan, descriptor: int) -> int:
     """Where the task's output ends for now, if this is still its file."""
     found = os.fstat(descriptor)
     is_same = stat.S_ISREG(found.st_mode) and found.st_ino == span.inode
-    if not is_same or (span.end is not None and _checksum(descriptor, span.start, span.end) != span.checksum):
+    if not is_same or (span.end is not None and checksum_of(descriptor, span.start, span.end) != span.checksum):
         path = span.path.decode(errors="replace")
         raise Conflict(f"The task's output went to {path}, which has been replaced or rewritten since.")
     return max(found.st_size, span.start) if span.end is None else span.end
-
-
-def _sealed(span: OutputSpan, descriptor: int) -> OutputSpan:
-    end = _end_of(span, descriptor)
-    return replace(span, end=end, checksum=_checksum(descriptor, span.start, end))
-
-
-def _checksum(descriptor: int, start: int, end: int) -> int:
-    length = min(end - start, _CHECKED_BYTES)
-    return zlib.crc32(os.pread(descriptor, length, start) + os.pread(descriptor, length, end - length))
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

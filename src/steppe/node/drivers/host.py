@@ -23,7 +23,7 @@ _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 class HostDriver(ProcessDriver):
     def __init__(self, settings: HostSettings, data_folder: Path, shim: ShimClient) -> None:
         super().__init__(settings, data_folder, shim)
-        self._limiter = Limiter(settings.pids_limit)
+        self._limiter = Limiter(shim, settings.pids_limit, is_isolated=False)
 
     async def examine(self) -> DriverHealth:
         return self._limiter.health
@@ -31,7 +31,6 @@ class HostDriver(ProcessDriver):
     async def start(self, launch: Launch) -> TaskHandle:
         account = _account(launch)
         try:
-            launch.run_folder.mkdir(parents=True)
             cgroups = self._limiter.create(launch)
         except OSError as error:
             raise StartFailure(f"Cannot set the task's limits: {error}", transient=True) from None
@@ -60,7 +59,7 @@ def _account(launch: Launch) -> UnixUser | None:
     return find_account(user)
 
 
-def _place(launch: Launch, account: UnixUser | None, cgroups: Sequence[Path]) -> Place:
+def _place(launch: Launch, account: UnixUser | None, cgroups: Sequence[str]) -> Place:
     place = place_of(launch, account, cgroups)
     place.folder, place.umask = os.fsencode(launch.working_folder), launch.umask
     return place

@@ -9,40 +9,42 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from steppe.drivers import driver_spec
 from steppe.model.base import SECOND
 from steppe.node.drivers.base import DriverHealth, Exit, Launch
 from steppe.node.drivers.exec import cgroups
 from steppe.node.host.gpus import withheld_files
+from steppe.node.process.runs import run_name
+from steppe.node.process.shim import ShimClient
 
-_RECORD = "cgroups"  # in the run's folder, since the next agent may be in another cgroup
+_LEVEL_1_RECORD = "cgroups"  # in the run's folder
 
 
 class Limiter:
-    def __init__(self, pids_limit: int) -> None:
-        self._cgroups, self._pids_limit = cgroups.Cgroups(), pids_limit
+    def __init__(self, shim: ShimClient, pids_limit: int, *, is_isolated: bool) -> None:
+        self._cgroups, self._shim, self._pids_limit = cgroups.Cgroups(), shim, pids_limit
+        # By the first prefix, a server on this machine knows a sandbox, which does not count as its user.
+        self._prefix = "steppe" if is_isolated else "steppe-host"
 
     @property
     def health(self) -> DriverHealth:
         """A driver runs tasks even where limits are lacking, and says so."""
         return DriverHealth(True, self._cgroups.missing, {"limits": ",".join(self._cgroups.enforced) or "none"})
 
-    def create(self, launch: Launch) -> list[Path]:
+    def create(self, launch: Launch) -> list[str]:
         """Raises `OSError`."""
-        digest = hashlib.sha256(launch.run_folder.name.encode()).hexdigest()[:8]
-        # By the first prefix, a server on this machine knows a sandbox, which does not count as its user.
-        prefix = "steppe" if driver_spec(launch.task.driver).isolated else "steppe-host"
-        name = f"{prefix}-{launch.allocation.id}-{digest}"
-        folders = self._cgroups.create(name, launch.limits, self._pids_limit, withheld_files(launch.gpus))
-        (launch.run_folder / _RECORD).write_text("\n".join(map(str, folders)))
-        if problem := self.health.problem:
+        name, withheld = self._name(launch.run_folder), withheld_files(launch.gpus)
+        folders = self._cgroups.create(name, launch.limits, self._pids_limit, withheld)
+        if problem := self._cgroups.missing:
             launch.note(problem)
         return folders
 
-    def recorded(self, run_folder: Path) -> list[Path]:
+    def recorded(self, run_folder: Path) -> Sequence[str]:
+        """The shim's record comes first, since the agent that made them may have been in another cgroup."""
+        if record := self._shim.records.get(run_name(run_folder)):
+            return record.cgroups
         with contextlib.suppress(FileNotFoundError):
-            return [Path(os.fsdecode(line)) for line in (run_folder / _RECORD).read_bytes().splitlines()]
-        return []
+            return [os.fsdecode(line) for line in (run_folder / _LEVEL_1_RECORD).read_bytes().splitlines()]
+        return self._cgroups.find(self._name(run_folder))
 
     def confine(self, run_folder: Path, cores: Sequence[int]) -> bool:
         return cgroups.confine(self.recorded(run_folder), cores)
@@ -61,3 +63,7 @@ class Limiter:
                 break
             await asyncio.sleep(0.01)
         return exit
+
+    def _name(self, run_folder: Path) -> str:
+        allocation_id, run = run_folder.parts[-2:]
+        return f"{self._prefix}-{allocation_id}-{hashlib.sha256(run.encode()).hexdigest()[:8]}"

@@ -125,11 +125,11 @@ class _ProcessHandle:
         self._driver.let_go(self._folder)
 
 
-def place_of(launch: Launch, account: UnixUser | None, cgroups: Sequence[Path] = ()) -> Place:
+def place_of(launch: Launch, account: UnixUser | None, cgroups: Sequence[str] = ()) -> Place:
     network = launch.network.namespace if launch.network else ""
     shared = launch.limits.shared_cores
     cores = launch.limits.cores or (shared if shared and not has_cpuset(cgroups) else ())
-    return Place(tuple(map(str, cgroups)), network, cores, credentials(account))
+    return Place(tuple(cgroups), network, cores, credentials(account))
 
 
 def start_of(launch: Launch, arguments: Sequence[str], environment: dict[str, str], folder: str, place: Place) -> Start:

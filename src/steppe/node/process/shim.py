@@ -18,9 +18,19 @@ from pathlib import Path
 
 import msgspec
 
-from steppe.model.errors import Invalid, Unavailable
 from steppe.node.process.descriptors import readable
-from steppe.node.shim.protocol import Channel, Command, Forget, Greeting, News, OpenedFiles, OpenFiles, RunRecord, Start
+from steppe.node.process.file_helpers import FileHelpers
+from steppe.node.shim.protocol import (
+    Channel,
+    Command,
+    Credentials,
+    Forget,
+    Greeting,
+    News,
+    RunRecord,
+    Start,
+    StartHelper,
+)
 
 # The shim gets the package without its `__init__`, which would load the SDK.
 _BOOTSTRAP = (
@@ -35,7 +45,6 @@ _EXIT_SECONDS = 1.0
 _LONGEST_SOCKET_PATH = 100
 
 _news: msgspec.msgpack.Decoder[News] = msgspec.msgpack.Decoder(News)
-_opened = msgspec.msgpack.Decoder(OpenedFiles)
 _log = logging.getLogger(__name__)
 
 
@@ -46,6 +55,7 @@ class ShimClient:
         self.records: dict[str, RunRecord] = {}
         self.pid = 0
         self.connection = 0  # counts greetings
+        self.files = FileHelpers(self._start_helper)
         self._folder, self._shelter = folder, shelter
         self._wanted: set[str] = set()  # the runs whose ends the agent has yet to store
         self._forgotten: list[str] = []
@@ -102,28 +112,17 @@ class ShimClient:
         finally:
             del self._waiters[run]
 
-    async def open_files(self, request: OpenFiles) -> list[int]:
-        """Descriptors of a user's files, opened as that user. Raises a `Refusal`."""
-        try:
-            await self.connect()
-            ours, theirs = socket.socketpair()
-            with contextlib.closing(Channel(ours, _opened)) as reply:
-                with theirs:
-                    self.send(request, [theirs.fileno()])
-                while not (answers := reply.receive()):
-                    await readable(reply.fileno())
-                if answers[0].failure:
-                    raise Invalid(answers[0].failure)
-                return reply.take_descriptors(len(request.files))
-        except OSError as error:
-            raise Unavailable(f"The node cannot open the task's files just now. {error}") from None
-
     async def close(self) -> None:
         """The shim stays for as long as it has tasks. Otherwise it is gone before anyone may remove its folder."""
+        self.files.close()
         self._hang_up()
         if self._child and all(record.is_over for record in self.records.values()):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 await asyncio.to_thread(self._child.wait, _EXIT_SECONDS)
+
+    async def _start_helper(self, user: Credentials | None, descriptor: int) -> None:
+        await self.connect()
+        self.send(StartHelper(user), [descriptor])
 
     def _hang_up(self) -> None:
         if self._channel:

@@ -2,6 +2,8 @@
 
 import os
 import pwd
+import time
+from functools import lru_cache
 
 import msgspec
 
@@ -15,7 +17,7 @@ class UnixUser(msgspec.Struct, frozen=True):
     home: str
     uid: int
     gid: int
-    groups: list[int]
+    groups: tuple[int, ...]
 
 
 def credentials(account: UnixUser | None) -> Credentials | None:
@@ -24,20 +26,24 @@ def credentials(account: UnixUser | None) -> Credentials | None:
 
 def find_account(user: str) -> UnixUser | None:
     """The account to change to, by name or number, or None if the agent's own will do."""
-    if not user:
-        return None
+    return _look_up(user, os.geteuid(), int(time.monotonic())) if user else None
+
+
+@lru_cache(maxsize=64)
+def _look_up(user: str, own_uid: int, second: int) -> UnixUser | None:
+    """An answer is kept for that second, since one start asks several times, and it may come from a directory."""
     try:
         entry = pwd.getpwuid(int(user)) if user.isascii() and user.isdigit() else pwd.getpwnam(user)
     except (KeyError, ValueError, OverflowError):
         raise Invalid(f'This node has no user "{user}". Create it there, or run the task as another.') from None
-    if entry.pw_uid == os.geteuid():
+    if entry.pw_uid == own_uid:
         return None
-    if os.geteuid() != 0:
+    if own_uid != 0:
         raise Invalid(
             f'Only an agent that runs as root can run a task as "{user}". '
             "Start this node's agent as root, or run the task as the agent's own user."
         )
-    groups = os.getgrouplist(entry.pw_name, entry.pw_gid)
+    groups = tuple(os.getgrouplist(entry.pw_name, entry.pw_gid))
     return UnixUser(entry.pw_name, entry.pw_dir, entry.pw_uid, entry.pw_gid, groups)
 
 
@@ -47,4 +53,4 @@ def account_of(driver: DriverSpec, user: str) -> UnixUser | None:
         return None
     if not driver.default_user or os.geteuid() != 0:
         return find_account(user)
-    return find_account(user or driver.default_user) or UnixUser("root", "/", 0, 0, [0])
+    return find_account(user or driver.default_user) or UnixUser("root", "/", 0, 0, (0,))

@@ -13,7 +13,7 @@ from typing import assert_never
 
 import msgspec
 
-from steppe.node.shim import family, spawning
+from steppe.node.shim import family, spawning, user_files
 from steppe.node.shim.ledger import Ledger
 from steppe.node.shim.logs import complain
 from steppe.node.shim.output import Fifos
@@ -22,10 +22,10 @@ from steppe.node.shim.protocol import (
     Command,
     Forget,
     Greeting,
-    OpenFiles,
     RunRecord,
     SendSignal,
     Start,
+    StartHelper,
     StopRun,
 )
 from steppe.node.shim.runs import Runs
@@ -108,10 +108,10 @@ class Shim:
                 self._runs.signal(command.run, command.number)
             case StopRun():
                 self._runs.stop(command)
-            case OpenFiles():
+            case StartHelper():
                 (reply,) = agent.take_descriptors(1)
                 try:
-                    self._runs.helpers.add(spawning.open_files(command, reply))
+                    self._runs.helpers.add(user_files.start_helper(command.user, reply))
                 except OSError as error:
                     complain(f"cannot fork: {error}")
                 os.close(reply)

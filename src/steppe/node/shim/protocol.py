@@ -16,7 +16,7 @@ _READ_BYTES = 64 * 1024
 _MOST_DESCRIPTORS = 8  # with one message
 
 T = TypeVar("T")
-Credentials = tuple[int, int, list[int]]  # user, group and further groups
+Credentials = tuple[int, int, tuple[int, ...]]  # user, group and further groups
 
 
 class _Message(msgspec.Struct, omit_defaults=True, gc=False, tag=True):
@@ -82,19 +82,32 @@ class FileRequest(_Message):
     keep_since_ns: int = 0  # "replace" appends to a file that has been written since
 
 
-class OpenFiles(_Message):
-    """Comes with a socket, on which a child of the shim answers with `OpenedFiles`."""
+class StartHelper(_Message):
+    """Comes with a socket, on which a child of the shim answers each `FileCommand` as this user."""
 
     user: Credentials | None
+
+
+class OpenFiles(_Message):
     folder: bytes
     files: list[FileRequest]
     umask: int | None = None
 
 
-class OpenedFiles(_Message):
-    """Comes with the files' descriptors, unless there is a failure."""
+class MeasureFile(_Message):
+    """Where what was written from `start` on ends, if the path still leads to that inode."""
+
+    path: bytes
+    inode: int
+    start: int
+
+
+class FileAnswer(_Message):
+    """To `OpenFiles` it comes with the files' descriptors, unless there is a failure."""
 
     failure: str = ""
+    end: int = 0
+    checksum: int = 0
 
 
 class RunRecord(_Message):
@@ -129,7 +142,8 @@ class Greeting(_Message):
     records: list[RunRecord] = []
 
 
-Command = Start | SendSignal | StopRun | Forget | OpenFiles
+Command = Start | SendSignal | StopRun | Forget | StartHelper
+FileCommand = OpenFiles | MeasureFile
 News = Greeting | RunRecord
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -1,17 +1,15 @@
-"""The shim's children: a task's first process, and the one that opens a user's files."""
+"""Starting a task's first process."""
 
 import contextlib
 import ctypes
 import os
 import signal
-import socket
-import stat
 import sys
 import warnings  # noqa: F401 (`execvpe` imports it, by then as a user who may be unable to)
 from collections.abc import Sequence
 from typing import NoReturn
 
-from steppe.node.shim.protocol import Credentials, FileRequest, OpenedFiles, OpenFiles, Place, Start, frame
+from steppe.node.shim.protocol import Credentials, Place, Start
 
 _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_NEWNET = 0x40000000
@@ -64,56 +62,17 @@ def spawn(start: Start, streams: Sequence[int]) -> tuple[int, int | None]:
 def take_place(place: Place) -> None:
     """Join a task's cgroups, network, cores and user, in a child that is about to exec."""
     for folder in place.cgroups:
-        _write(f"{folder}/cgroup.procs", b"0")
+        try:  # version 1 moves a single thread without a lock on the whole machine, which takes milliseconds
+            _write(f"{folder}/tasks", b"0")
+        except FileNotFoundError:
+            _write(f"{folder}/cgroup.procs", b"0")
     if place.cores:
         os.sched_setaffinity(0, place.cores)
     if place.network and _libc.setns(os.open(place.network, os.O_RDONLY), _CLONE_NEWNET):
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     if place.umask is not None:
         os.umask(place.umask)
-    _become_user(place.user)
-
-
-def open_files(request: OpenFiles, reply: int) -> int:
-    """Returns the child that does it, since a user's file system may hang."""
-    if pid := os.fork():
-        return pid
-    try:
-        _keep_only(reply)
-        connection, doing = socket.socket(fileno=_KEPT), "become the user"
-        try:
-            os.chdir("/")
-            _become_user(request.user)
-            if request.umask is not None:
-                os.umask(request.umask)
-            doing = f"enter {os.fsdecode(request.folder)}"
-            os.chdir(request.folder)
-            opened = []
-            for file in request.files:
-                doing = f"open {os.fsdecode(file.path)}"
-                opened.append(_open(file))
-        except (OSError, ValueError) as error:
-            connection.sendall(frame(OpenedFiles(_cannot(doing, error))))
-        else:
-            socket.send_fds(connection, [frame(OpenedFiles())], opened)
-    finally:
-        os._exit(0)
-
-
-def _open(file: FileRequest) -> int:
-    flags = os.O_NONBLOCK | os.O_NOCTTY  # a FIFO would wait for its other end
-    if file.mode == "read":
-        descriptor = os.open(file.path, flags | os.O_RDONLY)
-    else:
-        if not os.path.exists(folder := os.path.dirname(file.path) or b"."):
-            os.makedirs(folder, exist_ok=True)
-        descriptor = os.open(file.path, flags | os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        found = os.fstat(descriptor)
-        is_kept = file.mode == "append" or 0 < file.keep_since_ns <= found.st_mtime_ns
-        if found.st_size and stat.S_ISREG(found.st_mode) and not is_kept:
-            os.ftruncate(descriptor, 0)
-    os.set_blocking(descriptor, True)
-    return descriptor
+    become_user(place.user)
 
 
 def _spawn_plainly(start: Start, streams: Sequence[int]) -> int:
@@ -129,7 +88,7 @@ def _spawn_plainly(start: Start, streams: Sequence[int]) -> int:
     except BlockingIOError:
         raise  # the machine is short of processes, which may pass
     except (OSError, ValueError) as error:
-        raise CannotStart(_cannot(doing, error)) from None
+        raise CannotStart(cannot(doing, error)) from None
     finally:
         os.chdir("/")
 
@@ -141,7 +100,7 @@ def _become_task(start: Start, streams: Sequence[int], errors: int) -> NoReturn:
         signal.set_wakeup_fd(-1)
         for target, descriptor in enumerate(streams):
             os.dup2(descriptor, target)
-        errors = _keep_only(errors)
+        errors = keep_only(errors)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         if start.oom_score_adj and sys.platform == "linux":
             doing = "set oom_score_adj"
@@ -158,19 +117,19 @@ def _become_task(start: Start, streams: Sequence[int], errors: int) -> NoReturn:
             os.chmod(program, os.stat(program).st_mode | 0o111)
         os.execvpe(program, start.arguments, start.environment)
     except Exception as error:
-        os.write(errors, _cannot(doing, error).encode())
+        os.write(errors, cannot(doing, error).encode())
     finally:
         os._exit(127)
 
 
-def _keep_only(descriptor: int) -> int:
+def keep_only(descriptor: int) -> int:
     """A child that hangs must not hold the shim's lock, and a user must not reach its files through /proc."""
     os.dup2(descriptor, _KEPT, inheritable=False)
     os.closerange(_KEPT + 1, max(map(int, os.listdir(_DESCRIPTORS))) + 1)
     return _KEPT
 
 
-def _become_user(user: Credentials | None) -> None:
+def become_user(user: Credentials | None) -> None:
     if user:
         uid, gid, groups = user
         os.setgroups(groups)
@@ -178,7 +137,7 @@ def _become_user(user: Credentials | None) -> None:
         os.setuid(uid)
 
 
-def _cannot(doing: str, error: Exception) -> str:
+def cannot(doing: str, error: Exception) -> str:
     return f"Cannot {doing}: {getattr(error, 'strerror', error)}.".encode(errors="replace").decode()
 
 

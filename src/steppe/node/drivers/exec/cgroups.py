@@ -5,7 +5,6 @@ They are made in the tasks' slice where systemd gives one, and otherwise below t
 
 import contextlib
 import os
-import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
@@ -57,37 +56,42 @@ class Cgroups:
         words = [word for name, word in _WORDS.items() if name not in self._parents]
         return f"This node cannot enforce limits on {', '.join(words)}. {systemd.remedy_for_limits()}" if words else ""
 
-    def create(self, name: str, limits: Limits, pids: int, withheld: Collection[Path] = ()) -> list[Path]:
+    def create(self, name: str, limits: Limits, pids: int, withheld: Collection[Path] = ()) -> list[str]:
         """The folders that a process must join. Only root can have device files `withheld`. Raises `OSError`."""
         self._delegate()
-        folders: dict[Path, Path] = {}  # by parent
+        folders: list[str] = []  # as text, since paths cost more than the kernel's work here
 
-        def make(parent: Path) -> Path:
-            if parent not in folders:
-                (folder := parent / name).mkdir(exist_ok=True)
-                folders[parent] = folder
-            return folders[parent]
+        def make(parent: Path) -> str:
+            if (folder := f"{parent}/{name}") not in folders:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder)
+                folders.append(folder)
+            return folder
 
         try:
             for controller in self.enforced:
-                parent = self._parents[controller]
+                folder = make(parent := self._parents[controller])
                 for file, value in _files(controller, limits, pids, parent, unified=parent == self._unified).items():
-                    with contextlib.suppress(*([OSError] if file in _OPTIONAL else [])):
-                        (make(parent) / file).write_bytes(str(value).encode())
+                    _write(f"{folder}/{file}", value, is_optional=file in _OPTIONAL)
             devices = [] if os.geteuid() else _device_numbers(withheld)
             if devices and "devices" in self._parents:
                 for major, minor in devices:
-                    (make(self._parents["devices"]) / "devices.deny").write_text(f"c {major}:{minor} rwm")
+                    _write(f"{make(self._parents['devices'])}/devices.deny", f"c {major}:{minor} rwm")
             elif devices and self._labelling:
-                deny_devices(make(self._labelling), devices)
+                deny_devices(Path(make(self._labelling)), devices)
         except OSError:
-            remove(folders.values())
+            remove(folders)
             raise
         # A socket carries its version 2 cgroup, by which a server on this machine knows it for a sandbox's.
         if self._labelling:
             with contextlib.suppress(OSError):
                 make(self._labelling)
-        return list(folders.values())
+        return folders
+
+    def find(self, name: str) -> list[str]:
+        """The folders that `create` has made under this name."""
+        parents = dict.fromkeys(filter(None, (*self._parents.values(), self._labelling)))
+        return [str(parent / name) for parent in parents if (parent / name).is_dir()]
 
     def shelter(self, pid: int) -> None:
         """Move a process that must outlive the agent out of the agent's unit, if there is a slice."""
@@ -140,7 +144,7 @@ def _files(controller: str, limits: Limits, pids: int, parent: Path, *, unified:
         case "cpu":
             return {"cpu.weight": cpu_weight(limits.cpu_mhz)} if unified else {"cpu.shares": cpu_shares(limits.cpu_mhz)}
         case "cpuset":  # even with all cores, so that the task can be kept off those that are reserved later
-            memory_nodes = {} if unified else {"cpuset.mems": _read(parent / "cpuset.mems").strip()}
+            memory_nodes = {} if unified else {"cpuset.mems": _read(f"{parent}/cpuset.mems").strip()}
             return {
                 "cpuset.cpus": core_list(limits.cores or limits.shared_cores or os.sched_getaffinity(0)),
                 **memory_nodes,
@@ -162,52 +166,70 @@ def core_list(cores: Iterable[int]) -> str:
     return ",".join(map(str, sorted(cores)))
 
 
-def has_cpuset(folders: Iterable[Path]) -> bool:
-    return any((folder / "cpuset.cpus").exists() for folder in folders)
+def has_cpuset(folders: Iterable[str]) -> bool:
+    return bool(_present(folders, "cpuset.cpus"))
 
 
-def confine(folders: Sequence[Path], cores: Sequence[int]) -> bool:
+def confine(folders: Sequence[str], cores: Sequence[int]) -> bool:
     """Change the cores of a run that has begun. Returns whether its cgroups govern those."""
-    for folder in folders:
-        if has_cpuset([folder]):
-            with contextlib.suppress(OSError):  # the run has just ended
-                (folder / "cpuset.cpus").write_text(core_list(cores))
-    return has_cpuset(folders)
+    files = _present(folders, "cpuset.cpus")
+    for file in files:
+        _write(file, core_list(cores), is_optional=True)  # the run may have just ended
+    return bool(files)
 
 
-def usage(folders: Sequence[Path]) -> tuple[int, float]:
+def usage(folders: Sequence[str]) -> tuple[int, float]:
     """A run's peak memory in bytes, cached files included, and its CPU seconds. Each is 0 if the kernel cannot tell."""
-
-    def most(file: str, label: str = "") -> int:
-        found = (re.search(rf"^{label}(\d+)", _read(f"{folder}/{file}"), re.MULTILINE) for folder in folders)
-        return max((int(each[1]) for each in found if each), default=0)
-
-    seconds = most("cpu.stat", "usage_usec ") / 1e6 or most("cpuacct.usage") / 1e9
-    return most("memory.peak") or most("memory.max_usage_in_bytes"), seconds
+    seconds = _counter(folders, "cpu.stat", "usage_usec ") / 1e6 or _counter(folders, "cpuacct.usage") / 1e9
+    return _counter(folders, "memory.peak") or _counter(folders, "memory.max_usage_in_bytes"), seconds
 
 
-def cached_bytes(folders: Iterable[Path]) -> int:
+def cached_bytes(folders: Iterable[str]) -> int:
     """Of files that a run has read or written. The kernel drops those when it needs the room."""
-    counts = dict(line.split() for folder in folders for line in _read(f"{folder}/memory.stat").splitlines())
-    return int(counts.get("file") or counts.get("cache") or 0) - int(counts.get("shmem", 0))
+    text = "".join(map(_read, _present(folders, "memory.stat")))
+    return (_count(text, "file ") or _count(text, "cache ")) - _count(text, "shmem ")
 
 
-def killed_for_memory(folders: Iterable[Path]) -> bool:
-    counts = (_read(folder / name) for folder in folders for name in ("memory.events", "memory.oom_control"))
-    return any(re.search(r"^oom_kill [1-9]", text, re.MULTILINE) for text in counts)
+def killed_for_memory(folders: Sequence[str]) -> bool:
+    return any(_counter(folders, file, "oom_kill ") for file in ("memory.events", "memory.oom_control"))
 
 
-def remove(folders: Iterable[Path]) -> list[Path]:
+def remove(folders: Iterable[str]) -> list[str]:
     """Remove cgroups, and return those that still have a process in them."""
     busy = []
     for folder in folders:
         try:
-            folder.rmdir()
+            os.rmdir(folder)
         except FileNotFoundError:
             pass
         except OSError:
             busy.append(folder)
     return busy
+
+
+def _present(folders: Iterable[str], file: str) -> list[str]:
+    return [path for folder in folders if os.access(path := f"{folder}/{file}", os.F_OK)]
+
+
+def _counter(folders: Iterable[str], file: str, label: str = "") -> int:
+    return max([_count(_read(path), label) for path in _present(folders, file)], default=0)
+
+
+def _count(text: str, label: str) -> int:
+    """The number after the label that starts a line; 0 if no line has it."""
+    return int(f"\n{text}".partition(f"\n{label}")[2].partition("\n")[0] or 0)
+
+
+def _write(path: str, value: object, *, is_optional: bool = False) -> None:
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+        try:
+            os.write(descriptor, str(value).encode())
+        finally:
+            os.close(descriptor)
+    except OSError:
+        if not is_optional:
+            raise
 
 
 def _device_numbers(files: Iterable[Path]) -> list[tuple[int, int]]:

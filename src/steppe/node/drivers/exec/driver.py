@@ -28,7 +28,7 @@ class ExecDriver(ProcessDriver):
     def __init__(self, settings: ExecSettings, data_folder: Path, shim: ShimClient) -> None:
         super().__init__(settings, data_folder, shim)
         self._settings, self._data_folder = settings, data_folder
-        self._limiter = Limiter(settings.pids_limit)
+        self._limiter = Limiter(shim, settings.pids_limit, is_isolated=True)
         self._health: DriverHealth | None = None
 
     async def examine(self) -> DriverHealth:
