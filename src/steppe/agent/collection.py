@@ -10,7 +10,7 @@ Cycles that are open at that moment, such as a few connections, stay until the s
 import gc
 import time
 
-_THRESHOLDS = (10_000, 3, 2)
+_THRESHOLDS = (2000, 10, 2)
 _SLOW_SECONDS = 0.02
 
 

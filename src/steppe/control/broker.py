@@ -127,6 +127,8 @@ class Broker:
 
     def peek(self, kinds: Collection[JobType]) -> JobKey | None:
         """The job whose evaluation is next."""
+        if not self._ready:
+            return None
         best: _Rank | None = None
         for kind in kinds:
             heap = self._heaps[kind]

@@ -7,6 +7,7 @@ requests and heartbeats in between.
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from operator import attrgetter
 from random import Random
 
 import msgspec
@@ -29,6 +30,8 @@ from steppe.state.changes import ShiftDeadlines
 from steppe.state.effects import Effects
 from steppe.state.entry import FORMAT_LEVEL, Entry, encode_entry, level_of, require_writable
 from steppe.state.state import State
+
+_NEXT_STEP_NS: Callable[[Watcher], int] = attrgetter("next_step_ns")
 
 
 class StateSpoiled(Exception):
@@ -104,7 +107,8 @@ class Leader:
     @property
     def next_step_ns(self) -> int:
         """When `step` next has something to do."""
-        return min(self.scheduling.next_step_ns, *[watcher.next_step_ns for watcher in self._watchers])
+        next_ns = self.scheduling.next_step_ns
+        return next_ns and min(next_ns, *map(_NEXT_STEP_NS, self._watchers))
 
     def step(self, now_ns: int) -> None:
         for watcher in self._watchers:

@@ -298,7 +298,7 @@ class Scheduling:
                 attempt = Attempt(key, ALLOCATIONS_PER_ROUND, attempt.claim)
             place = partial(self.placer.place, job, now_ns=draft.now_ns, rng=draft.rng)
             if rows := state.runs.behind(key):
-                attempt = attempt._replace(allocations=min(attempt.allocations, ALLOCATIONS_PER_ROUND // COST_OF_A_RUN))
+                attempt = replace(attempt, allocations=min(attempt.allocations, ALLOCATIONS_PER_ROUND // COST_OF_A_RUN))
                 tried = as_head(place(with_rows(reconciled, rows), attempt))
             else:
                 tried = place(reconciled, attempt)

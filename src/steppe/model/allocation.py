@@ -226,6 +226,8 @@ class Allocation(Record, frozen=True):
 
     @property
     def group(self) -> Group:
+        if len(groups := self.job.groups) == 1:
+            return groups[0]
         group = self.job.group(self.group_name)
         assert group is not None
         return group

@@ -1,7 +1,7 @@
 """Stored events, in the order in which they happened or against it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, NamedTuple
 
 from steppe.history.block import Strip, events_in, subjects_in
@@ -29,6 +29,7 @@ class Search(NamedTuple):
     queue: str = ""
     period: Period = ALWAYS
     owner: str = ""
+    skips: Callable[[Strip], bool] | None = None  # events that are not worth decoding
 
 
 class Stored(NamedTuple):
@@ -114,6 +115,7 @@ def _matches(reader: HistoryReader, search: Search, stored: StoredBlock, indexes
             search.job in ("", strip.job)
             and strip.index in indexes
             and strip.topic in topics
+            and not (search.skips and search.skips(strip))
             and (not search.namespace or strip.namespace in ("", search.namespace))
             and (not search.queue or f"{strip.queue}.".startswith(f"{search.queue}."))
             and (
@@ -138,6 +140,8 @@ def _matches(reader: HistoryReader, search: Search, stored: StoredBlock, indexes
 
 def _first(matches: list[_Match], most: int, reverse: bool) -> list[_Match]:
     """So many events from the start, or from the end, still in their order."""
+    if sum(len(each.positions) for each in matches) <= most:
+        return matches
     kept = []
     for match in reversed(matches) if reverse else matches:
         if most > 0:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from steppe.history.block import Strip
 from steppe.history.events import BASELINE
 from steppe.history.read.coverage import Coverage, Forgotten
 from steppe.history.read.events import Search, find_events
@@ -98,7 +99,7 @@ async def read_workload(reader: HistoryReader, period: Period, start: int) -> Wo
     builder, left, following = _PageBuilder(), EVENTS_PER_PAGE, 0
     if period.since and not period.since.is_time and period.since.number <= reader.coverage.horizon:
         raise Forgotten(f"Retention has removed the start of that span. {reader.coverage.beginning}")
-    search = Search(_TOPICS, period=period)
+    search = Search(_TOPICS, period=period, skips=_is_no_input)
     async for found in find_events(reader, search, start=start, most=left + 1, with_nodes=False):
         if len(found) > left:
             following = found.pop().id
@@ -107,10 +108,16 @@ async def read_workload(reader: HistoryReader, period: Period, start: int) -> Wo
             event = stored.event
             if event.subject is None:
                 raise Forgotten("Part of that span was stored without its states, by `history { snapshots = false }`.")
-            if event.topic is not EVALUATIONS or event.actor != "scheduler":
-                builder.add(event.topic, event.subject, event.index, event.time_ns, event.type, removed=event.removed)
+            builder.add(event.topic, event.subject, event.index, event.time_ns, event.type, removed=event.removed)
         await asyncio.sleep(0)
     return builder.page(following)
+
+
+def _is_no_input(strip: Strip) -> bool:
+    """What the scheduler made of evaluations is for the replay to work out again, and so is most collection."""
+    if strip.topic == EVALUATIONS.name:
+        return strip.removed or strip.actor == "scheduler"
+    return strip.removed and strip.topic == ALLOCATIONS.name
 
 
 def _clock_caveats(coverage: Coverage, first: int, last: int) -> list[str]:
@@ -142,10 +149,10 @@ class _PageBuilder:
             self._add_job(subject, index, time_ns, has_spec=kind != "JobUpdated" and not removed, removed=removed)
         elif topic is ALLOCATIONS:
             # That it runs is no news, unless it had to wait for its room.
-            if not removed and (kind != "AllocationUpdated" or not subject.live or subject.preempted):
+            if kind != "AllocationUpdated" or not subject.live or subject.preempted:
                 self._page.Rows.append(_allocation_row(subject, index, time_ns))
         elif topic is EVALUATIONS:
-            if subject.open and not removed:
+            if subject.open:
                 self._add_evaluation(subject, index, time_ns)
         else:
             subject = replace(subject, events=(), agent_start=None) if topic is NODES else subject

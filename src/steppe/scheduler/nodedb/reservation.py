@@ -1,5 +1,7 @@
 """Room that is reserved for the first blocked job, so that smaller jobs cannot starve it."""
 
+from operator import add
+
 import numpy as np
 
 from steppe.model.allocation import Allocation
@@ -8,6 +10,7 @@ from steppe.model.job import JobKey
 from steppe.scheduler.nodedb.columns import Ints, Rows
 from steppe.scheduler.nodedb.table import NodeTable, times_fitting
 from steppe.scheduler.scheduling_key import SchedulingKey
+from steppe.state.room import cpu_taken
 
 
 def release_ns(allocation: Allocation) -> int:
@@ -68,5 +71,9 @@ class Reservation:
         if self.start_ns == NEVER:
             return bool((table.obtainable(row) >= self._needs[position]).all())
         leaving = [each for each in table.state.allocations_holding(node_id) if release_ns(each) <= self.start_ns]
-        self._returning[position] = sum(table.needs(each.group.size, row)[0] for each in leaving)
+        machine, load, returning = table.nodes[row[0]].fingerprint, table.load(node_id), [0, 0, 0, 0]
+        for size in (each.group.size for each in leaving):
+            amounts = (cpu_taken(machine, load, size), size.memory_mb, size.disk_mb, size.gpu)
+            returning = list(map(add, returning, amounts))
+        self._returning[position] = returning
         return bool((table.free(row) + self._returning[position] >= self._needs[position]).all())

@@ -34,12 +34,18 @@ def estimate_start(db: NodeDatabase, unit: PlacementUnit) -> StartEstimate | Non
     if not table.nodes:
         return None
     opens = [db.feasible(part.sched_key.selector).open for part in unit.parts]
-    rows = np.flatnonzero(np.logical_or.reduce(opens))
+    rows = (opens[0] if len(opens) == 1 else np.logical_or.reduce(opens)).nonzero()[0]
     packer = _Packer(table, unit, rows, [each[rows] for each in opens])
+    firsts = table.by_load(
+        "first release", lambda node, _: min(map(release_ns, table.state.allocations_holding(node.id)), default=NEVER)
+    )[rows]
+    soonest = firsts.argsort(kind="stable")[: np.count_nonzero(firsts < NEVER)].tolist()
+    if packer.alone is not None and (found := _earliest_alone(table, packer.alone, rows, soonest, firsts.tolist())):
+        return found
     eventually = packer.pack(table.obtainable(rows), table.fullness[rows])
     if eventually is None:
         return None
-    return _by_run_limits(table, packer, rows) or _estimate(rows, eventually, NEVER)
+    return _by_run_limits(table, packer, rows, soonest) or _estimate(rows, eventually, NEVER)
 
 
 def start_after(db: NodeDatabase, ahead: Sequence[tuple[PlacementUnit, int]], unit: PlacementUnit, now_ns: int) -> int:
@@ -87,13 +93,7 @@ def _releases(table: NodeTable, rows: Rows, position: int, until_ns: int = NEVER
             yield (time_ns, position, cpu, size.memory_mb, size.disk_mb, size.gpu)
 
 
-def _by_run_limits(table: NodeTable, packer: "_Packer", rows: Rows) -> StartEstimate | None:
-    firsts = table.by_load(
-        "first release", lambda node, _: min(map(release_ns, table.state.allocations_holding(node.id)), default=NEVER)
-    )[rows]
-    soonest = np.argsort(firsts, kind="stable")[: np.count_nonzero(firsts < NEVER)].tolist()
-    if packer.alone is not None and (found := _earliest_alone(table, packer.alone, rows, soonest, firsts.tolist())):
-        return found
+def _by_run_limits(table: NodeTable, packer: "_Packer", rows: Rows, soonest: list[int]) -> StartEstimate | None:
     releases: list[_Release] = []
     seen, count = 0, NODES_LOOKED_AT + 2 * packer.members
     while seen < len(soonest):

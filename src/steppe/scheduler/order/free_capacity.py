@@ -37,7 +37,8 @@ class Frontier:
         return admitted
 
     def takes(self, size: Sequence[int]) -> bool:
-        if not all(map(le, size, self.most)):
+        cpu, memory_mb, disk_mb, gpu = self.most
+        if size[0] > cpu or size[1] > memory_mb or size[2] > disk_mb or size[3] > gpu:
             return False
         if self._few is None:
             return bool(size[1] <= (self._with_gpus if size[3] > 0 else self._all).most_memory(size[0]))

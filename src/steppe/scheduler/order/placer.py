@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import islice
 from random import Random
-from typing import NamedTuple
+
+import msgspec
 
 from steppe.model.base import NEVER
 from steppe.model.evaluation import Shortfall
@@ -38,7 +39,7 @@ REQUESTS_PROBED = 64
 LONG_STRIDE = 32  # allocations; a shorter one is not worth working out
 
 
-class Attempt(NamedTuple):
+class Attempt(msgspec.Struct, frozen=True, gc=False):
     """Leave for one job to place what it can."""
 
     job: JobKey

@@ -7,8 +7,8 @@ limits and on its parent's, so the waiting room follows every change to those jo
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from steppe.model.evaluation import Shortfall
@@ -27,7 +27,7 @@ from steppe.scheduler.queues.usage import Backlog
 from steppe.scheduler.scheduling_key import PlacementUnit, SchedulingKey
 
 
-class Head(NamedTuple):
+class Head(msgspec.Struct, frozen=True, gc=False):
     """The first job of a bucket."""
 
     sort_key: int
