@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from steppe.agent.collection import loading
 from steppe.agent.process import StopEvent, default_data_folder, running
 from steppe.agent.service import ServiceManager
 from steppe.config.settings import AgentSettings
@@ -26,7 +27,8 @@ async def run_agent(settings: AgentSettings, stopping: StopEvent, ready: Callabl
     async with contextlib.AsyncExitStack() as stack:
         settings = replace(settings, name=settings.name or socket.gethostname(), data_dir=_data_folder(settings, stack))
         if settings.server:
-            from steppe.agent.serving import start_server  # a node does without the scheduler and NumPy
+            with loading():
+                from steppe.agent.serving import start_server  # a node does without the scheduler and NumPy
 
             ready(await start_server(settings, stack, stopping))
         else:

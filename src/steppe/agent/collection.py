@@ -7,11 +7,24 @@ stops tracking a table of plain records, which then misses the freeze and comes 
 Cycles that are open at that moment, such as a few connections, stay until the server next reads its journal.
 """
 
+import contextlib
 import gc
 import time
+from collections.abc import Iterator
 
 _THRESHOLDS = (2000, 10, 2)
 _SLOW_SECONDS = 0.02
+
+
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """For imports, which make many objects that last and no garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def keep_collections_short() -> None:

@@ -108,6 +108,16 @@ class SlotIndex:
         for allocation in allocations:
             self.follow(None, allocation)
 
+    def follow_stopped(self, stopped: Sequence[Allocation]) -> None:
+        """A quicker `follow` of allocations of one group and version that were live, and have been told to stop."""
+        if (slots := self._slots_of(stopped[0])) is None:
+            return
+        for allocation in stopped if self.counts_nodes else ():
+            tally(slots.live_on, allocation.node_id, -1)
+        numbers = BitMap([each.slot for each in stopped])
+        slots.unsettled |= numbers
+        slots.outdated -= numbers
+
     def doubt(self, allocation: Allocation) -> None:
         """Have its slot judged again."""
         if slots := self._slots_of(allocation):
@@ -132,20 +142,27 @@ class SlotIndex:
         if not own:
             return
         slots.filled.add(slot)
-        job, unended = self.job, [each for each in own if not each.ended]
-        outcome: Outcome = "succeeded" if any(each.has_done_work_of(job) for each in own) else ""
+        job, unended = self.job, []
+        outcome: Outcome = ""
+        for each in own:
+            if not each.ended:
+                unended.append(each)
+            elif each.has_done_work_of(job):
+                outcome = "succeeded"
         if unended:
             slots.holding.add(slot)
             only = unended[0]
             is_settled = len(unended) == 1 and not outcome and _is_sound(only) and _is_ready(nodes.get(only.node_id))
-            is_settled = is_settled and not any(each.canary and each.desired_status == "run" for each in own)
+            for each in own:
+                is_settled = is_settled and not (each.canary and each.desired_status == "run")
             if is_settled and not only.job.is_version(job):
                 slots.outdated.add(slot)
             elif only.deployment_id and not (only.health and only.health.healthy):
                 is_settled = False
         else:
-            last = next((each for each in reversed(own) if each.stop_cause != "duplicate"), None)
-            outcome = outcome or (last.outcome if last and _has_failed_for_good(job, group, last) else "")
+            if not outcome:
+                last = next((each for each in reversed(own) if each.stop_cause != "duplicate"), None)
+                outcome = last.outcome if last and _has_failed_for_good(job, group, last) else ""
             is_settled = bool(outcome)
         if outcome:
             slots.ended.setdefault(outcome, BitMap()).add(slot)

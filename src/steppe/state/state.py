@@ -182,8 +182,7 @@ class State(StateTables):
         if first.job.runs_to_completion:
             scope.delayed_reruns += sum(each.delays_rerun for each in stopped)
         if scope.slots:
-            for allocation in stopped:
-                scope.slots.follow(table[allocation.id], allocation)
+            scope.slots.follow_stopped(stopped)
         queue = self._touch_queue(first.job)
         queue.add(first, len(stopped))
         queue.add(table[first.id], -len(stopped))

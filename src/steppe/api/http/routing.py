@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cached_property
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, NamedTuple, TypeVar, get_type_hints
@@ -33,9 +34,7 @@ class Route:
     ) -> None:
         self.methods, self.needs, self.handler, self.past = methods, needs, handler, past
         self.path = template.replace("+}", "}")
-        self.pattern = re.compile(
-            _PLACEHOLDER.sub(lambda match: f"(?P<{match[1]}>{'.+' if match[2] else '[^/]+'})", template)
-        )
+        self._template = template
         self.parameters: dict[str, Parameter] = {}
         self.body: type[Body] | None = None
         self._groups: dict[str, type[Query]] = {}
@@ -50,6 +49,13 @@ class Route:
             else:
                 required = declared.default is inspect.Parameter.empty
                 self.parameters[name] = Parameter(kinds[name], reader_for(kinds[name]), required)
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Compiled at first use, to shorten a server's start."""
+        return re.compile(
+            _PLACEHOLDER.sub(lambda match: f"(?P<{match[1]}>{'.+' if match[2] else '[^/]+'})", self._template)
+        )
 
     def arguments(self, placeholders: Mapping[str, str], query: Mapping[str, str]) -> dict[str, object]:
         arguments: dict[str, object] = {}

@@ -16,7 +16,6 @@ from steppe.hcl.duration import parse_duration
 from steppe.jobspec.values import MAX_DURATION_NS
 from steppe.model.errors import Invalid
 from steppe.model.sign_in import REDACTED, AuthConfig, AuthMethod, AuthType, BindingRule, BindType
-from steppe.server.sign_in.jwts import read_public_key
 from steppe.server.sign_in.providers import trust_in
 from steppe.shapes.base import Json
 from steppe.shapes.sign_in import auth_method_entry, auth_method_shape, binding_rule_shape
@@ -174,6 +173,8 @@ def _put_rule(call: Call, base: BindingRule, body: BindingRuleRequest) -> Json:
 
 
 def _config(given: AuthConfigRequest) -> AuthConfig:
+    from steppe.server.sign_in.jwts import read_public_key
+
     if any(given.OIDCClientAssertion.values()):
         raise Invalid(
             "Steppe does not support OIDCClientAssertion. Use OIDCClientSecret, or a public client with PKCE."

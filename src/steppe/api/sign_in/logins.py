@@ -10,7 +10,6 @@ from steppe.control.operations import access
 from steppe.model.access import Token, digest_of
 from steppe.model.errors import Conflict, Forbidden, Invalid
 from steppe.model.sign_in import AuthMethod, AuthType
-from steppe.server.sign_in.jwts import verified_claims
 from steppe.server.sign_in.oidc import OidcFlow
 from steppe.shapes.base import Json
 from steppe.state.rights import find_token
@@ -32,6 +31,8 @@ def find_method(call: Call, name: str, type: AuthType) -> AuthMethod:
 
 
 async def with_jwt(call: Call, method: AuthMethod, token: str) -> str:
+    from steppe.server.sign_in.jwts import verified_claims
+
     return _issue(call, method, await verified_claims(call.leader.identity_providers, method, token.strip()))
 
 

@@ -55,6 +55,7 @@ class Placer:
         self.waiting = WaitingRoom(self.nodes.table, self.tree)
         self.backfill = Backfill(self.nodes, self.tree, self.waiting)
         self.claims = Claims(state, self.tree, self.waiting)
+        self._last_hopeless = (0, 0, -1)  # a size, and the node table's stamp when no node had room for it
 
     def follow(self, effects: Effects) -> None:
         if effects.node_scopes:
@@ -149,8 +150,14 @@ class Placer:
             return False
         table, size = self.nodes.table, job.groups[0].size
         table.refresh()
-        has_room = (table.cpu >= size.cpu) & (table.memory_mb >= size.memory_mb) & table.accepting
-        return not (self._state.settings.preempt_batch or has_room.any())
+        if self._state.settings.preempt_batch:
+            return False
+        if self._last_hopeless != (question := (size.cpu, size.memory_mb, table.loaded.now)):
+            has_room = (table.cpu >= size.cpu) & (table.memory_mb >= size.memory_mb) & table.accepting
+            if has_room.any():
+                return False
+            self._last_hopeless = question
+        return True
 
     def place(
         self, job: Job, reconciled: ReconcileResult, attempt: Attempt, *, now_ns: int, rng: Random

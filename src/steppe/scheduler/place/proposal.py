@@ -117,7 +117,7 @@ def grant(node: Node, load: Load, group: Group, rng: Random, slot: int = 0) -> G
         return None
     if group.volumes and not all(room_for_writers(load, each) for each in group.volume_writes(slot)):
         return None
-    if len(static) < len(group.ports) and free_dynamic_ports(node, load) < len(group.ports):
+    if len(static) < len(group.ports) and not _has_dynamic_ports(node, load, len(group.ports)):
         return None
     requests = [(task.name, request) for task in group.tasks for request in task.resources.devices]
     granted = devices.assign(requests, machine.devices, load.devices) if requests else ()
@@ -126,6 +126,12 @@ def grant(node: Node, load: Load, group: Group, rng: Random, slot: int = 0) -> G
     free = _free_ports(machine, load, {port.value for port in static}, rng)
     ports = (static_port(port) if port.static else Port(port.label, next(free), port.to) for port in group.ports)
     return tuple(ports), granted
+
+
+def _has_dynamic_ports(node: Node, load: Load, count: int) -> bool:
+    machine = node.fingerprint
+    at_least = machine.max_dynamic_port - machine.min_dynamic_port + 1 - len(load.ports) - len(machine.reserved_ports)
+    return at_least >= count or free_dynamic_ports(node, load) >= count
 
 
 def _free_ports(machine: Fingerprint, load: Load, chosen: set[int], rng: Random) -> Iterator[int]:

@@ -1,4 +1,7 @@
-"""Whether a JWT is its provider's word, is meant for this cluster, and is in force."""
+"""Whether a JWT is its provider's word, is meant for this cluster, and is in force.
+
+Its libraries are slow to load and many clusters have no sign-in, so its callers import it at first use.
+"""
 
 import contextlib
 import time

@@ -16,7 +16,6 @@ import msgspec
 from steppe.model.errors import Forbidden, Invalid, Unavailable
 from steppe.model.sign_in import AuthMethod
 from steppe.server.sign_in.discovery import ProviderMetadata, discover
-from steppe.server.sign_in.jwts import verified_claims
 from steppe.server.sign_in.providers import LOOPBACK_HOSTS, Document, IdentityProviders
 
 FLOW_SECONDS = 600
@@ -70,6 +69,8 @@ class OidcClient:
         if verifier := self._verifier(flow, provider, state):
             form["code_verifier"] = verifier
         tokens = await self._providers.ask(provider.token_endpoint, config.discovery_authorities, headers, form)
+        from steppe.server.sign_in.jwts import verified_claims
+
         claims = await verified_claims(self._providers, flow.method, str(tokens.get("id_token")))
         _check_id_token(flow, claims)
         if config.skips_user_info or not provider.userinfo_endpoint:
