@@ -11,9 +11,10 @@ from steppe.control.scheduling import Scheduling
 from steppe.model.ids import unpack_ids
 from steppe.scheduler.order.claims import DRIFT_NS, PAUSE_NS
 from steppe.scheduler.order.placer import Placer
+from steppe.scheduler.plan import FOLLOW_UP_WINDOW_NS
 from steppe.sim.faults.invariants import require
 from steppe.sim.virtual.world import World
-from steppe.state.changes import Plan
+from steppe.state.changes import Placement, Plan
 from steppe.state.state import State
 
 
@@ -70,8 +71,10 @@ def _sums(placer: Placer) -> dict[str, object]:
 
 
 def _is_held_back(world: World, plan: Plan) -> bool:
-    """Whether the live leader withholds this plan on purpose: for a reservation, or between two passes of claims."""
+    """Whether the live leader withholds this plan on purpose: for a follow-up, a reservation or a pass of claims."""
     live = world.leader.scheduling.placer
+    if all(_awaits_follow_up(world, each, at) for each in plan.placements for at in range(len(each.slots))):
+        return True
     if world.state.jobs[plan.key].job.type != "batch":
         return False
     if plan.takeovers and live.claims.next_ns <= world.now_ns + (DRIFT_NS if world.state.past_use else PAUSE_NS):
@@ -81,3 +84,13 @@ def _is_held_back(world: World, plan: Plan) -> bool:
     return (
         reservation is not None and reservation.job != plan.key and any(map(reservation.positions.__contains__, nodes))
     )
+
+
+def _awaits_follow_up(world: World, placement: Placement, position: int) -> bool:
+    """Failures that fall due close together share one evaluation, at the time of the last."""
+    state, detail = world.state, placement.details.get(position)
+    previous = state.allocations.get(detail.previous_id) if detail else None
+    follow_up = state.evaluations.get(previous.followup_eval_id) if previous else None
+    if follow_up is None or follow_up.status != "pending":
+        return False
+    return 0 < follow_up.wait_until_ns - world.now_ns <= FOLLOW_UP_WINDOW_NS
