@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 # What each scheduler may do in one round, before the server turns to requests and heartbeats again.
 EVALUATIONS_PER_ROUND = 500
-ALLOCATIONS_PER_ROUND = 2000
+ALLOCATIONS_PER_ROUND = 1000
 COST_OF_A_RUN = 10  # in allocations, since each also becomes a job
 CHANGES_PER_ENTRY = 10_000  # stops and updates in place
 COST_OF_AN_ATTEMPT = 40  # in allocations

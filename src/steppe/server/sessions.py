@@ -51,7 +51,7 @@ from steppe.server.session import NodeSession, orders_for, total_usage
 from steppe.server.watches import Watches
 from steppe.state.effects import Effects
 
-REPORTS_PER_ENTRY = 1000
+REPORTS_PER_ENTRY = 250  # a request takes three or four turns of the loop, so each turn must be short
 _PROMPT_REPORTS = 32  # behind more reports than this, a receipt may take longer than a node waits
 _HELLO_SECONDS = 30.0
 _PING_SECONDS = 3.0  # for a node's earlier connection to show that an agent is still behind it

@@ -1,9 +1,11 @@
 """Submitting runs, and reading the environment that one was submitted with."""
 
+import asyncio
+
 from msgspec.structs import replace
 
 from steppe.api.http.call import Call
-from steppe.api.http.listing import slices
+from steppe.api.http.listing import SLICE, slices
 from steppe.api.http.parameters import Body
 from steppe.api.http.routing import Routes
 from steppe.api.live.suitability import unsuitability
@@ -49,6 +51,8 @@ async def submit(call: Call, body: RunsRequest) -> Json:
         raise Invalid(f"Runs must have from 1 to {MAX_RUNS:,} items, not {len(given):,}. Send more in another request.")
     if len(body.IdempotencyToken) > _LONGEST_TEXT:
         raise Invalid(f"An IdempotencyToken has at most {_LONGEST_TEXT:,} characters.")
+    if len(given) > SLICE:
+        await asyncio.sleep(0)  # reading the body has already held the loop
     template, warnings = _template(call, body)
     if problem := unsuitability(call.state.nodes.values(), template):
         if body.MustFit:

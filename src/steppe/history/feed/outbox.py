@@ -24,7 +24,7 @@ MAX_BYTES = 256 << 20
 HINT_NAME = "history.hint"
 _PARCEL_WEIGHT, _BEHIND_WEIGHT, _MAX_WEIGHT = 4000, 30_000, 1_000_000  # of effects that wait to be packed
 _GATHER_SECONDS = 0.25  # entries that gather meanwhile share one transaction
-_SHORT_TURN_SECONDS, _LONG_TURN_SECONDS = 0.0004, 0.03
+_SHORT_TURN_SECONDS, _HURRIED_TURN_SECONDS, _LONG_TURN_SECONDS = 0.0004, 0.012, 0.03
 _log = logging.getLogger(__name__)
 
 
@@ -120,7 +120,8 @@ class Outbox(EffectsFollower):
                 await asyncio.sleep(0 if is_hurried else 4 * _SHORT_TURN_SECONDS)
                 self._is_packing = False
                 now = time.monotonic()
-                until = now + (_LONG_TURN_SECONDS if is_hurried else min((now - paused) / 4, _LONG_TURN_SECONDS))
+                least = _HURRIED_TURN_SECONDS * (1 + 4 * self._weight / _MAX_WEIGHT) if is_hurried else 0
+                until = now + min(max((now - paused) / 4, least), _LONG_TURN_SECONDS)
 
     def _pack(self) -> Iterator[None]:
         """What has gathered by now. It yields wherever the caller may pause, and ends if the epoch has."""
