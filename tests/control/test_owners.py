@@ -78,6 +78,19 @@ def test_a_queue_caps_each_owner_in_all_of_its_children(how):
     check_agreement(rig)
 
 
+@pytest.mark.parametrize("cap", ["maximum", "max_per_owner"])
+def test_an_update_is_credited_only_with_what_each_predecessor_gives_back(cap):
+    rig = Rig(5)
+    rig.queues(Queue("lab", **{cap: slots(3)}))
+    rig.submit("work", owner="ann", queue="lab", count=2)
+    rig.submit("work", owner="ann", count=2, cpu=3000, revision=1)  # in another queue, with room to update one
+    assert sorted(each.job.version for each in rig.live("work")) == [0, 1]
+    rig.submit("work", owner="ann", queue="lab", count=2, cpu=3000, revision=2)
+    assert sum(each.group.size.cpu for each in rig.live("work") if each.job.queue == "lab") <= 3000
+    rig.add_node(3)
+    assert sorted(each.job.version for each in rig.live("work")) == [1, 2]
+
+
 def test_a_queue_caps_priority_in_its_children_too():
     rig = Rig(1)
     rig.queues(Queue("lab", max_priority=60), Queue("lab.x"))

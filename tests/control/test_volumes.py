@@ -165,6 +165,17 @@ def test_a_sticky_slot_waits_for_its_node_until_its_claim_is_deleted():
     assert homes(rig, "db") == {0: claim.node_id} and claim.node_id != home
 
 
+def test_a_gang_member_without_a_claim_leaves_room_for_those_that_have_one():
+    rig, _ = stocked(3)
+    rig.submit("db", "service", count=3, gang=Gang(), **using(MULTI_WRITER, sticky=True))
+    rig.stop("db")
+    rig.do(volumes.delete_claim, next(key for key, each in rig.state.volume_claims.items() if each.slot == 0))
+    rig.submit("other")
+    add(rig, spare := rig.add_node(8))  # packing prefers the first node
+    rig.submit("db", "service", count=3, gang=Gang(), **using(MULTI_WRITER, sticky=True))
+    assert homes(rig, "db") == {0: spare.id, 1: rig.nodes[0].id, 2: rig.nodes[0].id}
+
+
 def test_a_new_slot_leaves_alone_the_volume_of_a_slot_that_is_between_allocations():
     rig, _ = stocked(4)
     rig.submit("db", "service", **using(SINGLE_WRITER, sticky=True))

@@ -64,3 +64,8 @@ def test_a_failure_says_how_to_repeat_it(monkeypatch):
     monkeypatch.setattr(scheduling, "reconcile", forgetful)
     with pytest.raises(SeedFailed, match=r"Seed 3 failed .*`steppe simulate faults -first 3 -seeds 1 -steps 120`"):
         run_seed(3)
+
+
+@pytest.mark.parametrize("seed", [1680, 2139])
+def test_the_leaders_agree_on_a_shared_follow_up_and_on_a_canarys_node(seed):
+    assert run_seed(seed).state.allocations

@@ -47,7 +47,7 @@ EVALUATIONS_PER_ROUND = 500
 ALLOCATIONS_PER_ROUND = 1000
 COST_OF_A_RUN = 10  # in allocations, since each also becomes a job
 CHANGES_PER_ENTRY = 10_000  # stops and updates in place
-COST_OF_AN_ATTEMPT = 40  # in allocations
+COST_OF_AN_ATTEMPT = 20  # in allocations
 
 T = TypeVar("T")
 Guard = Callable[[], AbstractContextManager[object]]

@@ -47,3 +47,10 @@ class PlacementRequest(Record, frozen=True):
     def one_by_one(self) -> "Iterator[PlacementRequest]":
         yield from (replace(self, replacements=[replacement], slots=()) for replacement in self.replacements)
         yield from (replace(self, replacements=(), slots=[slot]) for slot in self.slots)
+
+    def by_replaced_version(self) -> "Iterator[PlacementRequest]":
+        """Of a request that `supersedes`."""
+        alike: dict[int | None, list[Replacement]] = {}
+        for each in self.replacements:
+            alike.setdefault(each.previous.job.version if each.previous else None, []).append(each)
+        return (replace(self, replacements=replacements) for replacements in alike.values())

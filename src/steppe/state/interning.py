@@ -23,7 +23,7 @@ LARGEST_VALUE_BYTES = 4096
 RECENT_EVENTS = 1024
 
 _JOB_FIELDS = ("namespace", "owner", "queue", "datacenters", "constraints", "meta")
-_GROUP_FIELDS = ("name", "meta", "restart", "reschedule")
+_GROUP_FIELDS = ("name", "disk_mb", "meta", "restart", "reschedule")
 _TASK_FIELDS = ("name", "driver", "config", "env", "meta", "resources", "restart", "templates")
 _encode = msgspec.msgpack.Encoder().encode
 

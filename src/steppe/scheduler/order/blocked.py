@@ -92,6 +92,8 @@ class BlockedJobs:
     ) -> None:
         """Enter the job in these buckets, in place of any that it was in."""
         earlier = self.waiters.get(job)
+        if len(buckets) == 1 and buckets[0].heap and (first := self.waiters[buckets[0].heap[0][2]]).buckets == buckets:
+            buckets = first.buckets  # a deep backlog need not have a tuple for each job
         serial = run_number(job[1]) << 48 | next(self._serials)  # runs of one batch arrived together, and go by number
         waiter = self.waiters[job] = WaitingJob(sort_key, serial, unit, backlog, buckets, siblings)
         self._count(waiter, 1)

@@ -28,22 +28,16 @@ def unit_of(
     """The gang as one unit, and its requests in the order of that unit's parts: the hardest to fit first."""
     assert job.gang is not None
     split = [each for request in requests for each in (request.one_by_one() if request.is_by_slot else [request])]
-    split.sort(key=_ease)
-    parts = tuple(
-        UnitPart(
-            key_of_request(state, request),
-            request.count,
-            tuple((rule, spans_job) for rule, spans_job in distinct_rules(job, request.group)),
-        )
-        for request in split
-    )
-    return PlacementUnit(parts, True, job.gang.same), split
+    keyed = sorted(((key_of_request(state, each), each) for each in split), key=lambda each: _ease(*each))
+    parts = tuple(UnitPart(key, each.count, tuple(distinct_rules(job, each.group))) for key, each in keyed)
+    return PlacementUnit(parts, True, job.gang.same), [each for _, each in keyed]
 
 
-def _ease(request: PlacementRequest) -> tuple[int, ...]:
+def _ease(sched_key: SchedulingKey, request: PlacementRequest) -> tuple[int, ...]:
     group, size = request.group, request.group.size
+    is_pinned = any(need.node_id for need in sched_key.selector.volumes)
     conditions = len(group.constraints) + len(group.volumes) + sum(bool(port.static) for port in group.ports)
-    return (-size.exclusive, -size.gpu, -conditions, -size.cores, -size.memory_mb, -size.cpu)
+    return (-is_pinned, -size.exclusive, -size.gpu, -conditions, -size.cores, -size.memory_mb, -size.cpu)
 
 
 def attempt_gang(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from steppe.model.allocation import Allocation
 from steppe.model.evaluation import Shortfall
 from steppe.model.job import Job
 from steppe.scheduler.place.gang import attempt_gang
@@ -35,7 +34,7 @@ def place_job(
     try:
         for allocation, _ in reconciled.stops:
             proposal.release(allocation)
-        for request in _apart(reconciled.requests):
+        for request in _apart(reconciled.requests, is_limited=limits.binding):
             if result.placed == limit:
                 result.left.append(request)
                 result.cut_short = True
@@ -47,11 +46,16 @@ def place_job(
     return result
 
 
-def _apart(requests: Sequence[PlacementRequest]) -> Iterator[PlacementRequest]:
-    """Allocations that each have a volume or a claim of their own cannot be placed in bulk."""
+def _apart(requests: Sequence[PlacementRequest], *, is_limited: bool) -> Iterator[PlacementRequest]:
+    """Allocations cannot be placed in bulk if each has a volume or a claim of its own.
+
+    Nor, under a limit, can those that replace different versions, which give back other amounts to other accounts.
+    """
     for request in requests:
         if request.count > 1 and request.group.volumes and request.is_by_slot:
             yield from request.one_by_one()
+        elif request.count > 1 and request.supersedes and is_limited:
+            yield from request.by_replaced_version()
         else:
             yield request
 
@@ -66,7 +70,8 @@ def _try(
 ) -> None:
     sched_key = key_of_request(proposal.table.state, request)
     limits = job_limits.of_version(request.job)
-    replaced = _smallest_predecessor(request) if request.supersedes and limits.binding else []
+    first = request.replacements[0].previous if request.supersedes and request.replacements else None
+    replaced = [first] if first and limits.binding else []
     allowed, barrier = limits.allowance(sched_key.size, replaced)
     has_shared_limits = limits is job_limits and not (
         proposal.released or request.supersedes or request.job.runs_on_every_node
@@ -98,8 +103,3 @@ def _try(
     result.fall_short(left, failure.why)
     if left.count:
         result.failures.append(failure)
-
-
-def _smallest_predecessor(request: PlacementRequest) -> list[Allocation]:
-    olds = [replacement.previous for replacement in request.replacements if replacement.previous]
-    return [min(olds, key=lambda each: (each.group.size.cpu, each.group.size.memory_mb))] if olds else []

@@ -110,8 +110,10 @@ class SystemReconciler:
             placed = sum(each.canary and each.deployment_id == deployment.id for each in self._holders.values())
             missing = deployment.groups[group.name].desired_canaries - placed
             wanted = max(0, min(missing, rollout.room_for_unproven(deployment, group, members)))
-        # A canary goes back to its own node before the new version reaches another.
-        empty.sort(key=lambda each: not (each.previous and each.previous.canary))
+        # A canary goes back to its own node before the new version reaches another. Any leader picks the same nodes.
+        empty.sort(
+            key=lambda each: (not (each.previous and each.previous.canary), context.nodes[each.node_id].create_index)
+        )
         returning = sum(bool(each.previous and each.previous.canary) for each in empty)
         updates = updates[: max(0, wanted - returning)]
         fresh, others = empty[: wanted - len(updates)], empty[wanted - len(updates) :]
