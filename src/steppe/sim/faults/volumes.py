@@ -4,8 +4,11 @@ from collections import Counter
 from functools import partial
 from random import Random
 
+from steppe.control.operations import allocation
 from steppe.control.operations import volume as volumes
+from steppe.model.allocation import Allocation
 from steppe.model.cluster import DEFAULT_NAMESPACE
+from steppe.model.evaluation import StickyElsewhere
 from steppe.model.group import VolumeRequest
 from steppe.model.ids import new_id
 from steppe.model.node import HostVolume
@@ -52,6 +55,18 @@ def release_waiting_claims(world: World) -> None:
     for claim in list(world.state.volume_claims.values()):
         if world.state.blocked_evaluation(claim.job_key):
             world.change(partial(volumes.delete_claim, key=claim.key))
+    for each in list(world.state.allocations.values()):
+        if each.live and _pins_its_successor(world.state, each):
+            world.change(partial(allocation.stop, allocation_id=each.id))
+
+
+def _pins_its_successor(state: State, running: Allocation) -> bool:
+    """An update that turns `sticky` on waits for the running allocation's node, though there is no claim yet."""
+    blocked = state.blocked_evaluation(running.job.key)
+    reasons = [reason for each in blocked.shortfalls for reason, _ in each.rejections] if blocked else []
+    return any(
+        StickyElsewhere(each.source, running.node_id) in reasons for each in running.group.volumes if not each.sticky
+    )
 
 
 def check_volumes(state: State) -> None:
