@@ -153,6 +153,29 @@ def test_work_that_cannot_be_taken_back_stays_out_of_a_guarantee(firm):
     check_agreement(rig)
 
 
+def test_a_service_of_any_priority_leaves_the_services_of_a_guaranteed_queue_alone():
+    rig = Rig(4)
+    rig.configure(preempt_service=True)
+    rig.queues(Queue("a"), Queue("b", guaranteed=slots(2)), Queue("b.x"))
+    rig.submit("rightful", "service", queue="b.x", count=2, priority=20)
+    rig.submit("pushy", "service", queue="a", cpu=3000, priority=100)
+    assert rig.running() == {"rightful": 2}
+    check_agreement(rig)
+    rig.queues(Queue("b"))
+    assert rig.running() == {"rightful": 1, "pushy": 1}
+
+
+def test_work_that_a_guarantee_held_back_is_tried_once_the_guarantee_is_taken_up():
+    rig = Rig(4, 1)
+    rig.configure(preempt_service=True)
+    rig.queues(Queue("a"), Queue("b", guaranteed=slots(1)))
+    rig.submit("humble", "service", queue="a", cpu=4000, priority=20)
+    rig.submit("urgent", "service", queue="a", cpu=4000, priority=80)
+    assert rig.running() == {"humble": 1}
+    rig.submit("rightful", "service", queue="b")
+    assert rig.running() == {"urgent": 1, "rightful": 1}
+
+
 def test_gpu_work_is_packed_and_other_work_keeps_off_gpus():
     rig = Rig()
     first, second = rig.add_node(16, gpus=4), rig.add_node(16, gpus=4)

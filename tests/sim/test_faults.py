@@ -66,6 +66,6 @@ def test_a_failure_says_how_to_repeat_it(monkeypatch):
         run_seed(3)
 
 
-@pytest.mark.parametrize("seed", [1680, 2139])
+@pytest.mark.parametrize("seed", [1680, 2139, 4907])
 def test_the_leaders_agree_on_a_shared_follow_up_and_on_a_canarys_node(seed):
     assert run_seed(seed).state.allocations

@@ -311,6 +311,8 @@ class Scheduling:
 
     def _still_holds(self, key: JobKey, demand: _Demand, reconciled: ReconcileResult) -> bool:
         """Slots that were never filled stay wanted whatever the job's other allocations do; anything else may not."""
+        if demand.job and demand.job.runs_on_every_node and any(each.canary for each in reconciled.requests):
+            return False  # a canary whose node has stopped taking work goes to another
         if self._state.job_scope(key).modify_index == demand.as_of:
             return True
         unchanged = self._state.job(key) is demand.job and not self.broker.has_ready(key)

@@ -60,10 +60,13 @@ class Placer:
     def follow(self, effects: Effects) -> None:
         if effects.node_scopes:
             self.nodes.follow(effects)
+        firm = self.tree.root.firm
         if effects.queue_scopes or effects.nodes or effects.queues or effects.namespaces:
             self.tree.follow(effects)
         if not len(self.waiting):
             return
+        if self.tree.root.firm != firm:
+            self.waiting.note_firm_use()
         self.waiting.note_use(effects.queue_scopes)
         self.backfill.follow(effects, self._note_freed_room(effects))
         self.waiting.jobs_changed(effects.job_scopes)

@@ -186,6 +186,10 @@ class WaitingRoom:
             for jobs in self.queues.values() if has_caps else filter(None, [self.queues.get(name)]):
                 jobs.note_owners(owners)
 
+    def note_firm_use(self) -> None:
+        """A queue that has taken up its guarantee needs no room kept for it, so other queues' firm work may start."""
+        self._active.update((jobs, None) for jobs in self._parked() if jobs.may_be_awake)
+
     def headroom(self, account: QueueAccount) -> Headroom:
         if not (account.limiters or account.owner_limiters or self._tree.guarantees):
             return UNBOUNDED

@@ -9,6 +9,7 @@ import numpy as np
 from steppe.model.allocation import Allocation
 from steppe.model.job import MAX_PRIORITY, Job
 from steppe.model.node import Node
+from steppe.model.queue import NOTHING, lineage
 from steppe.scheduler.place.proposal import ProposedPlan, grant
 from steppe.scheduler.place.spread import SpreadState
 from steppe.scheduler.request import PlacementRequest
@@ -27,9 +28,19 @@ def least_evicting_priority(state: State, queue: str) -> int:
     return min(state.queue_scope(queue).priorities, default=MAX_PRIORITY) + PRIORITY_GAP
 
 
-def _may_evict(job: Job, other: Job) -> bool:
+def _may_evict(state: State, job: Job, other: Job) -> bool:
     """Between queues it is shares that count, not a batch job's priority."""
-    return other.preemptible and other.key != job.key and (job.type != "batch" or other.queue_name == job.queue_name)
+    if not other.preemptible or other.key == job.key:
+        return False
+    if other.queue_name == job.queue_name or job.runs_on_every_node:
+        return True
+    return job.type != "batch" and not (other.is_firm and _is_guaranteed(state, other.queue_name, job.queue_name))
+
+
+def _is_guaranteed(state: State, queue: str, against: str) -> bool:
+    """Firm work stands in the place of its queue's guarantee, which could not take the room back from a service."""
+    queues = (state.queues.get(name) for name in set(lineage(queue)).difference(lineage(against)))
+    return any(each and each.guaranteed != NOTHING for each in queues)
 
 
 def victims_on(proposal: ProposedPlan, request: PlacementRequest, row: int) -> list[Allocation] | None:
@@ -43,7 +54,7 @@ def victims_on(proposal: ProposedPlan, request: PlacementRequest, row: int) -> l
         for each in reversed(proposal.table.state.allocations_holding(node.id))
         if each.id not in proposal.released
         and _rank(each) <= max(0, request.job.priority - PRIORITY_GAP)
-        and (not each.live or _may_evict(request.job, each.job))
+        and (not each.live or _may_evict(proposal.table.state, request.job, each.job))
     ]
     removable.sort(key=_rank)
     load = proposal.table.load(node.id).copy()
