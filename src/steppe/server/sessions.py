@@ -51,7 +51,8 @@ from steppe.server.session import NodeSession, orders_for, total_usage
 from steppe.server.watches import Watches
 from steppe.state.effects import Effects
 
-REPORTS_PER_ENTRY = 250  # a request takes three or four turns of the loop, so each turn must be short
+REPORTS_PER_ENTRY = 1000
+_REPORTS_BESIDE_SCHEDULING = 250  # a request takes three or four turns of the loop, so each turn must be short
 _PROMPT_REPORTS = 32  # behind more reports than this, a receipt may take longer than a node waits
 _HELLO_SECONDS = 30.0
 _PING_SECONDS = 3.0  # for a node's earlier connection to show that an agent is still behind it
@@ -133,7 +134,8 @@ class NodeSessions:
         """Write what many nodes have reported as one entry."""
         accounts: list[tuple[str, AllocationReport]] = []
         heard: dict[NodeSession, int] = {}
-        while self._reports and len(accounts) < REPORTS_PER_ENTRY:
+        most = REPORTS_PER_ENTRY if self._writer.leader.scheduling.next_step_ns else _REPORTS_BESIDE_SCHEDULING
+        while self._reports and len(accounts) < most:
             session, report = self._reports.popleft()
             try:
                 accounts += [(session.node_id, each) for each in _read(decode_accounts, report.allocations)]
