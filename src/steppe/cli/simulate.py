@@ -147,6 +147,7 @@ def history(
     chart_file: Path | None,
 ) -> None:
     """Replay the cluster's own past under other queues, nodes or settings, and compare. It changes nothing."""
+    from steppe.agent.collection import keep_collections_short
     from steppe.sim.history.chart import chart
     from steppe.sim.history.cluster import Scenario
     from steppe.sim.history.comparison import ReplayComparison
@@ -161,6 +162,7 @@ def history(
     def fetch(path: str, params: Params) -> bytes:
         return b"".join(cli.api.stream("GET", path, params))
 
+    keep_collections_short()
     with _progress_bar("Reading history", 100) as advance:
         recording = read_recording(fetch, when_number(since), when_number(until), time.time_ns(), advance)
     replay = HistoryReplay(recording, scenario)

@@ -81,7 +81,7 @@ class Size(Record, frozen=True):
 
 _shared_size = lru_cache(maxsize=4096)(Size)
 _SIZES_CACHED = 4096
-_sizes: dict[int, tuple["Group", Size]] = {}  # of groups that are not plain; each holds its group, so no id is reused
+_sizes: dict[int, tuple["Group", Size]] = {}  # each holds its group, so no id is reused
 
 
 class Group(Updatable, frozen=True):
@@ -121,10 +121,6 @@ class Group(Updatable, frozen=True):
     @property
     def size(self) -> Size:
         """The room that one allocation takes."""
-        if len(self.tasks) == 1 and not (own := self.tasks[0].resources).devices:
-            return _shared_size(
-                0 if own.cores else own.cpu, own.memory_mb, self.disk_mb, own.cores, 0, int(self.exclusive)
-            )
         if (known := _sizes.get(id(self))) is None:
             if len(_sizes) >= _SIZES_CACHED:
                 _sizes.clear()
@@ -133,6 +129,9 @@ class Group(Updatable, frozen=True):
 
     def _summed_size(self) -> Size:
         """Tasks that only prepare or tidy up never run beside the main ones."""
+        if len(self.tasks) == 1 and not (own := self.tasks[0].resources).devices:
+            cpu = 0 if own.cores else own.cpu
+            return _shared_size(cpu, own.memory_mb, self.disk_mb, own.cores, 0, int(self.exclusive))
         phases = {phase: [0, 0, 0] for phase in ("always", "prestart", "main", "poststop")}
         gpu = 0
         for task in self.tasks:

@@ -38,9 +38,7 @@ def assign(
     # The choosiest go first, so that a request for any GPU does not take the only one that another can use.
     for task, request, matching in sorted(options, key=lambda option: len(option[2])):
         for group in matching:
-            healthy = (each for each in _allowed_ids(request, group) if each not in group.unhealthy)
-            keys = ((group.vendor, group.type, group.model, each) for each in healthy)
-            free = [key for key in keys if key not in taken and key not in granted][: request.count]
+            free = [key for key in _free(request, group, taken) if key not in granted][: request.count]
             if len(free) == request.count:
                 granted.update(free)
                 grants.append(DeviceGrant(task, group.vendor, group.type, group.model, tuple(key[3] for key in free)))
@@ -54,12 +52,20 @@ def times_assignable(
     requests: Sequence[DeviceRequest], groups: Sequence[DeviceGroup], taken: Iterable[DeviceKey]
 ) -> int:
     used, times = set(taken), 0
+    if len(requests) == 1:
+        (request,) = requests
+        return sum(len(_free(request, group, used)) // request.count for group in candidates(request, groups))
     while grants := assign((("", request) for request in requests), groups, used):
         keys = [(grant.vendor, grant.type, grant.model, each) for grant in grants for each in grant.ids]
         assert keys, "a request is for at least one device"
         used.update(keys)
         times += 1
     return times
+
+
+def _free(request: DeviceRequest, group: DeviceGroup, taken: Container[DeviceKey]) -> list[DeviceKey]:
+    healthy = [each for each in _allowed_ids(request, group) if each not in group.unhealthy]
+    return [key for each in healthy if (key := (group.vendor, group.type, group.model, each)) not in taken]
 
 
 def _allowed_ids(request: DeviceRequest, group: DeviceGroup) -> Sequence[str]:

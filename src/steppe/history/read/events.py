@@ -38,8 +38,10 @@ class Stored(NamedTuple):
     event: Event
 
 
-class _Match(NamedTuple):
-    first_id: int
+class Match(NamedTuple):
+    """Some of a strip's events."""
+
+    first_id: int  # the strip's
     strip: Strip
     positions: list[int]
 
@@ -54,8 +56,24 @@ async def find_events(
     with_nodes: bool = True,
 ) -> AsyncIterator[list[Stored]]:
     """Those that the reader may see, a block's at a time. `start` is the id of the first, if it is known."""
-    since, until = search.period
-    floor = max(await reader.index_before(since), reader.coverage.horizon)
+    hosts, segments = _Hosts(reader), await reader.segments()
+    floor = await _floor(reader, search)
+    async for stored, matches in find_strips(reader, search, start=start, most=most, reverse=reverse):
+        found: list[Stored] = []
+        nodes = await hosts.at(stored, matches) if with_nodes else [{}] * len(matches)
+        for (first_id, strip, positions), known in zip(matches, nodes, strict=True):
+            locators = [None] * len(strip.keys) if strip.is_new else segments.locators(strip)
+            events = events_in(strip, reader.blocks.jobs_of(stored.block, strip), known, positions)
+            found += [Stored(first_id + at, locators[at], each) for at, each in zip(positions, events, strict=True)]
+        await reader.confirm(floor)
+        yield found[::-1] if reverse else found
+
+
+async def find_strips(
+    reader: HistoryReader, search: Search, *, start: int = 0, most: int = NEVER, reverse: bool = False
+) -> AsyncIterator[tuple[StoredBlock, list[Match]]]:
+    """As `find_events`, with nothing decoded. Only at its end is it sure that retention took none meanwhile."""
+    floor, until = await _floor(reader, search), search.period.until
     ceiling = min(await reader.index_at(until), reader.coverage.last_index) if until else reader.coverage.last_index
     low, high = (
         await reader.blocks.block_at(floor) << POSITION_BITS,
@@ -63,25 +81,22 @@ async def find_events(
     )
     if start:
         low, high = (low, min(high, start)) if reverse else (max(low, start), high)
-    hosts, segments = _Hosts(reader), await reader.segments()
     async for ids in _blocks(reader, search, low >> POSITION_BITS, high >> POSITION_BITS, reverse):
         async for stored in reader.blocks.read(ids):
             matches = _matches(reader, search, stored, range(floor + 1, ceiling + 1), range(low, high + 1))
-            found: list[Stored] = []
-            matches = _first(matches, most, reverse)
-            nodes = await hosts.at(stored, matches) if with_nodes and matches else [{}] * len(matches)
-            for (first_id, strip, positions), known in zip(matches, nodes, strict=True):
-                locators = [None] * len(strip.keys) if strip.is_new else segments.locators(strip)
-                events = events_in(strip, reader.blocks.jobs_of(stored.block, strip), known, positions)
-                found += [Stored(first_id + at, locators[at], each) for at, each in zip(positions, events, strict=True)]
-            most -= len(found)  # before the caller has the list, which is then its own
-            if found:
-                await reader.confirm(floor)
-                yield found[::-1] if reverse else found
+            if matches := _first(matches, most, reverse):
+                most -= sum(len(each.positions) for each in matches)
+                yield stored, matches
             if most <= 0:
-                return
+                break
             await asyncio.sleep(0)
+        if most <= 0:
+            break
     await reader.confirm(floor)
+
+
+async def _floor(reader: HistoryReader, search: Search) -> int:
+    return max(await reader.index_before(search.period.since), reader.coverage.horizon)
 
 
 async def _blocks(
@@ -108,7 +123,7 @@ async def _blocks(
         low, high = (low, ids[-1] - 1) if reverse else (ids[-1] + 1, high)
 
 
-def _matches(reader: HistoryReader, search: Search, stored: StoredBlock, indexes: range, ids: range) -> list[_Match]:
+def _matches(reader: HistoryReader, search: Search, stored: StoredBlock, indexes: range, ids: range) -> list[Match]:
     found, topics = [], {topic.name for topic in search.topics} or TOPICS
     for first_id, strip in stored.strips():
         if not (
@@ -134,11 +149,11 @@ def _matches(reader: HistoryReader, search: Search, stored: StoredBlock, indexes
             and reader.may_see(topic, strip.namespace, key)
         ]
         if positions:
-            found.append(_Match(first_id, strip, positions))
+            found.append(Match(first_id, strip, positions))
     return found
 
 
-def _first(matches: list[_Match], most: int, reverse: bool) -> list[_Match]:
+def _first(matches: list[Match], most: int, reverse: bool) -> list[Match]:
     """So many events from the start, or from the end, still in their order."""
     if sum(len(each.positions) for each in matches) <= most:
         return matches
@@ -157,7 +172,7 @@ class _Hosts:
         self._blocks = reader.blocks
         self._known: dict[str, tuple[int, Node | None]] = {}  # each after the last block that mentioned it
 
-    async def at(self, stored: StoredBlock, matches: list[_Match]) -> list[dict[str, Node | None]]:
+    async def at(self, stored: StoredBlock, matches: list[Match]) -> list[dict[str, Node | None]]:
         """For each match."""
         wanted = {
             each.strip.nodes[at] for each in matches if TOPICS[each.strip.topic].shows_node for at in each.positions

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from steppe.history.block import Strip
+from steppe.history.block import Strip, subjects_in
 from steppe.history.events import BASELINE
 from steppe.history.read.coverage import Coverage, Forgotten
-from steppe.history.read.events import Search, find_events
+from steppe.history.read.events import Search, find_strips
 from steppe.history.read.past import Past
 from steppe.history.read.reader import HistoryReader, Period
 from steppe.history.store.database import chunks
@@ -45,6 +45,7 @@ _UNREADABLE: dict[Topic[Any], str] = {
     _QUEUES: "some queues, so those have a weight of 1 and no limits",
     _POOLS: "some node pools, so those place work as the cluster does",
 }
+_NO_STATES = "Part of that span was stored without its states, by `history { snapshots = false }`."
 _LAUNCHES_NOTHING = Parameterized()
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -100,24 +101,23 @@ async def read_workload(reader: HistoryReader, period: Period, start: int) -> Wo
     if period.since and not period.since.is_time and period.since.number <= reader.coverage.horizon:
         raise Forgotten(f"Retention has removed the start of that span. {reader.coverage.beginning}")
     search = Search(_TOPICS, period=period, skips=_is_no_input)
-    async for found in find_events(reader, search, start=start, most=left + 1, with_nodes=False):
-        if len(found) > left:
-            following = found.pop().id
-        left -= len(found)
-        for stored in found:
-            event = stored.event
-            if event.subject is None:
-                raise Forgotten("Part of that span was stored without its states, by `history { snapshots = false }`.")
-            builder.add(event.topic, event.subject, event.index, event.time_ns, event.type, removed=event.removed)
-        await asyncio.sleep(0)
+    async for stored, matches in find_strips(reader, search, start=start, most=left + 1):
+        for first_id, strip, positions in matches:
+            if (left := left - len(positions)) < 0:
+                following = first_id + positions.pop()
+            topic = TOPICS[strip.topic]
+            for subject in subjects_in(strip, reader.blocks.jobs_of(stored.block, strip), positions):
+                if subject is None:
+                    raise Forgotten(_NO_STATES)
+                builder.add(topic, subject, strip.index, strip.time_ns, strip.type, removed=strip.removed)
     return builder.page(following)
 
 
 def _is_no_input(strip: Strip) -> bool:
-    """What the scheduler made of evaluations is for the replay to work out again, and so is most collection."""
+    """What the scheduler made of evaluations is for the replay to work out again, and so is collection."""
     if strip.topic == EVALUATIONS.name:
         return strip.removed or strip.actor == "scheduler"
-    return strip.removed and strip.topic == ALLOCATIONS.name
+    return strip.removed and (strip.topic == ALLOCATIONS.name or (strip.topic == JOBS.name and strip.actor == "gc"))
 
 
 def _clock_caveats(coverage: Coverage, first: int, last: int) -> list[str]:

@@ -21,15 +21,26 @@ def grown(column: NDArray[S], size: int, fill: int = 0) -> NDArray[S]:
 
 
 class Stamps:
-    """When each row last changed, by a counter. Rows that were never used have 0."""
+    """When each row last changed, by a counter."""
 
     def __init__(self) -> None:
         self.now = 0
-        self.rows: Ints = np.zeros(0, np.int64)
+        self.rows: dict[int, int] = {}  # the latest last
+        self.length = 0  # of the columns
 
     def touch(self, row: int) -> None:
         self.now += 1
+        self.rows.pop(row, None)
         self.rows[row] = self.now
+
+    def since(self, stamp: int) -> list[int]:
+        """The rows that have changed, the latest first."""
+        changed = []
+        for row, changed_at in reversed(self.rows.items()):
+            if changed_at <= stamp:
+                break
+            changed.append(row)
+        return changed
 
 
 class LazyColumn:
@@ -41,10 +52,10 @@ class LazyColumn:
     def values(self) -> Ints:
         stamps = self._stamps
         if self._as_of != stamps.now:
-            if len(self._values) < len(stamps.rows):
-                self._values = grown(self._values, len(stamps.rows))
-            rows = np.flatnonzero(stamps.rows > self._as_of)
-            self._values[rows] = [self._compute(row) for row in rows.tolist()]
+            if len(self._values) < stamps.length:
+                self._values = grown(self._values, stamps.length)
+            for row in sorted(stamps.since(self._as_of)):
+                self._values[row] = self._compute(row)
             self._as_of = stamps.now
         return self._values
 

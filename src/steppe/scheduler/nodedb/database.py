@@ -126,7 +126,7 @@ class NodeDatabase:
             wanted = sched_key.dynamic_ports + len(sched_key.static_ports)
             yield Exhausted("dynamic ports"), table.by_load("dynamic ports", free_dynamic_ports), wanted
         if requests := sched_key.selector.devices:
-            times = table.by_load(
+            times = table.by_devices(
                 requests, lambda node, load: devices.times_assignable(requests, node.fingerprint.devices, load.devices)
             )
             yield Exhausted("devices"), times, 1

@@ -30,12 +30,11 @@ class NodeTable:
         self.overlay: dict[str, Load] = {}
         self.described = Stamps()  # changes to what a node is
         self.loaded = Stamps()  # those, and changes to what it holds
+        self._devices_changed = Stamps()  # the former, and the latter on nodes that have devices
 
         self.accepting: Mask = np.zeros(0, np.bool_)
-        self.cpu: Ints = np.zeros(0, np.int64)  # these four are what is free
-        self.memory_mb: Ints = np.zeros(0, np.int64)
-        self.disk_mb: Ints = np.zeros(0, np.int64)
-        self.gpu: Ints = np.zeros(0, np.int64)
+        self._free: Ints = np.zeros((4, 0), np.int64)
+        self.cpu, self.memory_mb, self.disk_mb, self.gpu = self._free
         self.core_mhz: Ints = np.zeros(0, np.int64)
         self.devices: Ints = np.zeros(0, np.int64)  # how many each has, free or not
         self.has_devices = False  # whether any node ever had one
@@ -58,6 +57,7 @@ class NodeTable:
         self.devices[row] = sum(len(group.ids) for group in node.fingerprint.devices)
         self.has_devices |= bool(node.fingerprint.devices)
         self.described.touch(row)
+        self._devices_changed.touch(row)
         self._stale.add(node.id)
 
     def remove(self, node_id: str) -> None:
@@ -95,6 +95,7 @@ class NodeTable:
             self.cpu[row], self.memory_mb[row], self.disk_mb[row] = cpu, memory_mb, disk_mb
             if machine.devices:
                 self.gpu[row] = free_gpus(machine, load)
+                self._devices_changed.touch(row)
             cpu_used = 1 - max(cpu, 0) / (machine.capacity.cpu - machine.reserved.cpu + 1)
             memory_used = (load.memory_mb + 1) / (max(memory_mb, 0) + load.memory_mb + 1)
             self.fullness[row] = (cpu_used + memory_used) / 2
@@ -103,7 +104,7 @@ class NodeTable:
 
     def free(self, rows: Rows) -> Ints:
         """Each of these nodes' free CPU, memory, disk and GPUs."""
-        return np.array((self.cpu[rows], self.memory_mb[rows], self.disk_mb[rows], self.gpu[rows])).T
+        return self._free.take(rows, 1).T
 
     def needs(self, size: Size, rows: Rows) -> Ints:
         needs = np.empty((len(rows), 4), np.int64)
@@ -140,6 +141,15 @@ class NodeTable:
 
         return self._by_load.get(name, LazyColumn, self.loaded, of_row).values()
 
+    def by_devices(self, name: Hashable, compute: Callable[[Node, Load], int]) -> Ints:
+        """As `by_load`, for a column that is 0 on a node without devices."""
+
+        def of_row(row: int) -> int:
+            node = self.nodes[row]
+            return compute(node, self.load(node.id)) if node.fingerprint.devices else 0
+
+        return self._by_load.get(name, LazyColumn, self._devices_changed, of_row).values()
+
     def by_description(self, name: Hashable, read: Callable[[Node], Hashable]) -> CodedColumn[Any]:
         """A column that depends only on what each node is."""
         return self._by_description.get(name, CodedColumn, self.described, lambda row: read(self.nodes[row]))
@@ -151,8 +161,8 @@ class NodeTable:
         if len(self.nodes) > len(self.accepting):
             size = len(self.nodes) * 9 // 8 + 16  # spare rows are scanned too, so keep them few
             self.accepting, self.fullness = grown(self.accepting, size), grown(self.fullness, size)
-            self.cpu, self.memory_mb = grown(self.cpu, size), grown(self.memory_mb, size)
-            self.disk_mb, self.gpu = grown(self.disk_mb, size), grown(self.gpu, size)
+            self._free = np.array([grown(column, size) for column in self._free])
+            self.cpu, self.memory_mb, self.disk_mb, self.gpu = self._free
             self.core_mhz, self.devices = grown(self.core_mhz, size), grown(self.devices, size)
-            self.described.rows, self.loaded.rows = grown(self.described.rows, size), grown(self.loaded.rows, size)
+            self.described.length = self.loaded.length = self._devices_changed.length = size
         return len(self.nodes) - 1

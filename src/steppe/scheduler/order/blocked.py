@@ -26,6 +26,7 @@ from steppe.scheduler.order.untried import UntriedJobs
 from steppe.scheduler.place.result import PlacementFailure
 from steppe.scheduler.queues.tree import NO_LIMITS, ZERO, Vector, plus
 from steppe.scheduler.queues.usage import Backlog
+from steppe.state.room import tally
 
 _ANY_ROOM = (-NEVER,) * 4
 # The columns kept for each bucket: one allocation's size; the least that its queue is charged at once; its run limit;
@@ -67,6 +68,7 @@ class BlockedJobs:
         self._stored_states = _NO_STATES  # a spare row is `GATED`, so that nothing wakes it
         # Every `BLOCKED` bucket is `WOKEN`, but that is not stored yet: another queue will most likely take the room.
         self._is_all_woken = False
+        self._sizes: dict[tuple[int, ...], int] = {}  # with the number of buckets that need each
         self._least = (NEVER, NEVER)  # no bucket needs less CPU or less memory
         self._most: tuple[int, ...] = _ANY_ROOM  # or more of anything
         self._has_gangs = False
@@ -201,6 +203,7 @@ class BlockedJobs:
 
     def defer_reserving(self, bucket: Bucket, until_ns: int) -> None:
         self._columns[_RESERVE_FROM, bucket.row] = until_ns
+        self._firsts_expire_ns = min(self._firsts_expire_ns, until_ns)
         self._firsts.clear()
 
     def reconsider_reserving(self) -> None:
@@ -258,11 +261,11 @@ class BlockedJobs:
 
     def first_reservable(self, headroom: Headroom, now_ns: int) -> Bucket | None:
         """The first blocked bucket that room may be reserved for."""
+        times = self._columns[_RESERVE_FROM]
         if now_ns >= self._firsts_expire_ns:
             self._firsts.clear()
-        if (False, headroom) not in self._firsts:
-            times = self._columns[_RESERVE_FROM]
             self._firsts_expire_ns = int(times.min(initial=NEVER, where=times > now_ns))
+        if (False, headroom) not in self._firsts:
             self._remember_first(False, headroom, (self._states == _BLOCKED) & (times <= now_ns))
         return self._firsts[False, headroom]
 
@@ -308,7 +311,7 @@ class BlockedJobs:
         """The buckets that may fit, or None if none does. `lowest_priority` is the least that can preempt here."""
         columns, short, long = self._columns, capacity.for_short_work, capacity.for_long_work
         preempting = columns[_PRIORITY] >= lowest_priority if lowest_priority <= MAX_PRIORITY else None
-        if short.most[0] < self._least[0] or short.most[1] < self._least[1]:
+        if short.most[0] < self._least[0] or short.most[1] < self._least[1] or not short.may_take_any(self._sizes):
             return preempting
         fitting = self._admitted(short)
         if capacity.reservation and (capacity.is_reserved or self._has_gangs):
@@ -348,6 +351,7 @@ class BlockedJobs:
             self.owners.number(job.owner),
             job.is_firm,
         )
+        tally(self._sizes, needs, 1)
         self._least = (min(self._least[0], needs[0]), min(self._least[1], needs[1]))
         self._most = tuple(map(max, self._most, needs))
         self._has_gangs |= failure.unit.is_gang
@@ -387,6 +391,7 @@ class BlockedJobs:
         self._foremost = None
         if not heap and self.by_key.get(bucket.key) is bucket:
             del self.by_key[bucket.key]
+            tally(self._sizes, tuple(self._columns[_CPU : _GPU + 1, bucket.row].tolist()), -1)
             self._by_row[bucket.row] = None
             self._spare_rows.append(bucket.row)
             self._move(bucket.row, to=_GATED)

@@ -1,6 +1,6 @@
 """What some nodes' free room could take, asked of many sizes at once. A size is CPU, memory, disk and GPUs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, partial
 from operator import le
 
@@ -14,6 +14,7 @@ from steppe.scheduler.nodedb.table import NodeTable
 from steppe.state.room import Load
 
 _FEW_NODES = 4  # to compare each with every size costs less than to sort them
+_FEW_SIZES = 24  # to compare them one by one costs less than a vector comparison
 
 
 class Frontier:
@@ -22,7 +23,9 @@ class Frontier:
     def __init__(self, free: Ints, total: Callable[[], Ints]) -> None:
         self._free, self._total = free, total
         self._few: list[list[int]] | None = free.tolist() if 0 < len(free) <= _FEW_NODES else None
-        self.most: list[int] = self._few[0] if self._few and len(free) == 1 else free.max(0, initial=-1).tolist()
+        self.most: list[int] = (
+            list(map(max, *self._few, self._few[0])) if self._few else free.max(0, initial=-1).tolist()
+        )
 
     def admits(self, sizes: Ints) -> Mask:
         """Each column is a size."""
@@ -35,6 +38,16 @@ class Frontier:
             most_memory = np.where(gpu > 0, self._with_gpus.most_memory(cpu), self._all.most_memory(cpu))
             admitted = (memory_mb <= most_memory) & (disk_mb <= self.most[2]) & (gpu <= self.most[3])
         return admitted
+
+    def may_take_any(self, sizes: Collection[tuple[int, ...]]) -> bool:
+        """False only if it takes none. It is a shortcut, which gives up where the answer would be dear."""
+        if self._few is None or len(sizes) > _FEW_SIZES:
+            return True
+        for free_cpu, free_memory_mb, free_disk_mb, free_gpu in self._few:
+            for cpu, memory_mb, disk_mb, gpu in sizes:
+                if cpu <= free_cpu and gpu <= free_gpu and memory_mb <= free_memory_mb and disk_mb <= free_disk_mb:
+                    return True
+        return False
 
     def takes(self, size: Sequence[int]) -> bool:
         cpu, memory_mb, disk_mb, gpu = self.most
@@ -78,14 +91,14 @@ class FreeCapacity:
         rows = rows[table.accepting[rows]]
         free = table.free(rows)
         if table.has_devices:
-            free[:, 3] = table.by_load("idle GPUs", _idle_gpus)[rows]
+            free[:, 3] = table.by_devices("idle GPUs", _idle_gpus)[rows]
         self.reservation = reservation
         self.for_short_work = self.for_long_work = Frontier(free, partial(_total, table, None))
         self.longest_run_ns = NEVER
         self.is_reserved = False  # whether any of these nodes is
         if reservation:
             positions = reservation.position_of_row(rows)
-            if (is_held := positions >= 0).any():
+            if np.count_nonzero(is_held := positions >= 0):
                 free, self.is_reserved = np.where(is_held[:, None], reservation.spare()[positions], free), True
             self.for_long_work = Frontier(free, partial(_total, table, reservation))
             self.longest_run_ns = reservation.longest_run_ns(now_ns)

@@ -45,13 +45,15 @@ def choose(
         rows = rows[~barred[rows]]
     if not len(rows):
         return []
+    if len(rows) == count == 1 and not spread_state:  # as is usual in a full cluster
+        return [int(rows[0])]
 
     merit = table.fullness[rows] * (FULLNESS if algorithm == "binpack" else -FULLNESS)
     if table.has_devices and not sched_key.selector.devices:
         merit += STRANDS_DEVICES * (table.devices[rows] > 0)
     elif sched_key.size.gpu:
         # A node that is already in use comes before any that is whole, however small.
-        in_use = table.by_load("GPUs in use", lambda _, load: load.gpu)[rows] > 0
+        in_use = table.by_devices("GPUs in use", lambda _, load: load.gpu)[rows] > 0
         merit = merit / 1000 + GPUS_PACKED * (in_use + 1 / (1 + np.maximum(0, table.gpu[rows])))
     affinities = request.job.affinities + request.group.affinities
     for task in request.group.tasks:

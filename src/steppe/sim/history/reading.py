@@ -1,6 +1,7 @@
 """Reads a span's workload from a server."""
 
 from collections.abc import Callable, Iterator, Mapping
+from multiprocessing.pool import AsyncResult, ThreadPool
 from typing import TypeVar
 
 import msgspec
@@ -41,11 +42,18 @@ def read_recording(
 
 
 def _pages(fetch: Fetch, first_index: int, until: int) -> Iterator[WorkloadPage]:
-    token = None
-    while token != 0:
-        answer = fetch("/v1/history/workload", {"since": first_index, "until": until, "next_token": token})
-        yield (page := _decode(answer, WorkloadPage))
-        token = page.NextToken
+    """The server works on each page while the caller has the one before."""
+    with ThreadPool(1) as thread:  # unlike an executor, it holds up no Ctrl-C
+
+        def ask(token: int | None) -> AsyncResult[bytes]:
+            parameters = {"since": first_index, "until": until, "next_token": token}
+            return thread.apply_async(fetch, ("/v1/history/workload", parameters))
+
+        answer: AsyncResult[bytes] | None = ask(None)
+        while answer:
+            page = _decode(answer.get(), WorkloadPage)
+            answer = ask(page.NextToken) if page.NextToken else None
+            yield page
 
 
 def _decode(answer: bytes, kind: type[T]) -> T:

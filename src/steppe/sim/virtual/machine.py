@@ -30,7 +30,6 @@ class SimulatedAllocation(msgspec.Struct, gc=False):
     end_ns: int = NEVER
     status: ClientStatus = "pending"
     ended_itself: bool = False  # by reaching its end or its limit, rather than by a stop or a fault
-    disowned: bool = False  # the servers count its room as free
 
     @property
     def limit_ns(self) -> int:
@@ -52,6 +51,7 @@ class Machine:
         self.runs: dict[str, SimulatedAllocation] = {}  # until the servers forget them
         self.unended: dict[str, SimulatedAllocation] = {}
         self._waiting: dict[str, SimulatedAllocation] = {}  # those of them that have not started
+        self._disowned: set[str] = set()  # and those whose room the servers count as free
         self._clock, self._behavior, self._changed = clock, behavior, changed
 
     def obey(self, orders: Iterable[tuple[str, Allocation | None]]) -> None:
@@ -60,7 +60,7 @@ class Machine:
             run = self.runs.get(allocation_id)
             if allocation is None or allocation.ended:
                 if run and allocation_id in self.unended:
-                    run.disowned = True
+                    self._disowned.add(allocation_id)
                     self._stop(run)
                 if allocation is None:
                     self.runs.pop(allocation_id, None)
@@ -95,6 +95,7 @@ class Machine:
     def end(self, run: SimulatedAllocation, status: ClientStatus, *, by_itself: bool = False) -> None:
         if self.unended.pop(run.allocation.id, None):
             self._waiting.pop(run.allocation.id, None)
+            self._disowned.discard(run.allocation.id)
             run.status, run.end_ns, run.ended_itself = status, self._clock.now_ns, by_itself
             self._changed(self, run)
             self._start_waiting()
@@ -103,7 +104,7 @@ class Machine:
         self._clock.after(run.behavior.exit_ns if run.status == "running" else 0, partial(self.end, run, "complete"))
 
     def _start_waiting(self) -> None:
-        if not self._waiting or any(run.disowned for run in self.unended.values()):
+        if not self._waiting or self._disowned:
             return
         for run in list(self._waiting.values()):
             allocation = run.allocation

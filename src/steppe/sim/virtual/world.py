@@ -75,8 +75,7 @@ class World:
         if self.leader.heartbeats.next_step_ns <= self.now_ns:  # no beat before this could have mattered
             for machine in self.machines.values():
                 self._beat(machine)
-        if self.leader.next_step_ns <= self.now_ns:
-            self.leader.step(self.now_ns)
+        self.leader.step(self.now_ns)
 
     def flush(self) -> None:
         flushed, self._unflushed = self._unflushed, []
