@@ -5,7 +5,7 @@ import sys
 
 SCRIPT = """
 import gc, itertools, time
-from steppe.agent.collection import keep_collections_short
+from steppe.garbage import keep_collections_short
 
 gc.disable()
 keep_collections_short()

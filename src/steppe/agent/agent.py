@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from steppe.agent.collection import loading
 from steppe.agent.process import StopEvent, default_data_folder, running
 from steppe.agent.service import ServiceManager
 from steppe.config.settings import AgentSettings
+from steppe.garbage import loading
 from steppe.node.host import systemd
 
 _log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
 
-from steppe.agent.collection import keep_collections_short
+from steppe.garbage import keep_collections_short
 from steppe.node.process.descriptors import allow_open_files
 
 _OPEN_FILES = 1 << 20  # one for each node, at least

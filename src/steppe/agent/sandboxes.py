@@ -103,7 +103,8 @@ def _folders(top: str) -> Iterator[tuple[int, str]]:
 def _members(cgroup: str) -> list[str]:
     if not cgroup:
         return [each.name for each in Path("/proc").iterdir() if each.name.isdigit()]
-    return [pid for pid in Path(cgroup, "cgroup.procs").read_text().split() if pid != "0"]
+    with open(f"{cgroup}/cgroup.procs", "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs as much as the read)
+        return [pid for pid in file.readall().decode().split() if pid != "0"]
 
 
 def _holds(pid: str, inode: int) -> bool:

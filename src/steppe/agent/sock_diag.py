@@ -9,6 +9,7 @@ import itertools
 import os
 import socket
 import struct
+from functools import lru_cache
 from typing import NamedTuple
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _NLMSG_ERROR = 4, 20, 1, 2
@@ -76,6 +77,7 @@ class SockDiag:
         return None
 
 
+@lru_cache(maxsize=1024)
 def _packed(host: str) -> bytes:
     """A listener on `::` sees an IPv4 peer at a mapped address, and the kernel files that socket under IPv4."""
     address = ipaddress.ip_address(host.partition("%")[0])

@@ -147,7 +147,7 @@ def history(
     chart_file: Path | None,
 ) -> None:
     """Replay the cluster's own past under other queues, nodes or settings, and compare. It changes nothing."""
-    from steppe.agent.collection import keep_collections_short
+    from steppe.garbage import keep_collections_short
     from steppe.sim.history.chart import chart
     from steppe.sim.history.cluster import Scenario
     from steppe.sim.history.comparison import ReplayComparison

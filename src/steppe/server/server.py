@@ -8,6 +8,7 @@ from collections.abc import Collection
 from steppe.config.settings import ServerSettings
 from steppe.control.broker import JOB_TYPES
 from steppe.control.operations import cluster
+from steppe.garbage import loading
 from steppe.journal.base import Journal, JournalError
 from steppe.journal.damage import Damaged
 from steppe.journal.replay import Recovery, pack, recover
@@ -48,6 +49,7 @@ class Server:
         self._runtime: LeaderRuntime | None = None
         self._trouble = "The server is still reading its journal. Try again shortly."
         self._restoring: tuple[State, asyncio.Future[None]] | None = None
+        self._has_recovered = False
         self.configure_schedulers(settings.num_schedulers, settings.enabled_schedulers)
 
     @property
@@ -141,9 +143,12 @@ class Server:
 
     async def _recover(self) -> Recovery:
         self._runtime = None
-        gc.unfreeze()
-        gc.collect()  # free the previous state before its successor is built
-        recovery = await recover(self._journal, self._witness.confirmed, self.follower.replay)
+        if self._has_recovered:
+            gc.unfreeze()
+            gc.collect()  # free the previous state before its successor is built
+        self._has_recovered = True
+        with loading():
+            recovery = await recover(self._journal, self._witness.confirmed, self.follower.replay)
         self.follower.follow(recovery.state, ())
         return recovery
 

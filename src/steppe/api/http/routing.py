@@ -34,6 +34,7 @@ class Route:
     ) -> None:
         self.methods, self.needs, self.handler, self.past = methods, needs, handler, past
         self.path = template.replace("+}", "}")
+        self.tail = template.rpartition("}")[2]  # quicker to rule a path out by than the pattern
         self._template = template
         self.parameters: dict[str, Parameter] = {}
         self.body: type[Body] | None = None
@@ -115,7 +116,7 @@ class Router:
         allowed: list[str] = []
         matched = ""
         for route in self._by_head.get(_head(path), ()):
-            if matched in ("", route.path) and (match := route.pattern.fullmatch(path)):
+            if path.endswith(route.tail) and matched in ("", route.path) and (match := route.pattern.fullmatch(path)):
                 if method in route.methods:
                     return route, match.groupdict()
                 matched = route.path

@@ -22,8 +22,9 @@ from steppe.state.state import State
 
 MAX_BYTES = 256 << 20
 HINT_NAME = "history.hint"
-_PARCEL_WEIGHT, _BEHIND_WEIGHT, _MAX_WEIGHT = 4000, 30_000, 1_000_000  # of effects that wait to be packed
+_PARCEL_WEIGHT, _BEHIND_WEIGHT, _MAX_WEIGHT = 4000, 200_000, 1_000_000  # of effects that wait to be packed
 _GATHER_SECONDS = 0.25  # entries that gather meanwhile share one transaction
+_PAUSE_SECONDS = 0.0016  # a real one, in which the journal's thread can run
 _SHORT_TURN_SECONDS, _HURRIED_TURN_SECONDS, _LONG_TURN_SECONDS = 0.0004, 0.012, 0.03
 _log = logging.getLogger(__name__)
 
@@ -110,18 +111,19 @@ class Outbox(EffectsFollower):
                 await self._pack_in_turns()
 
     async def _pack_in_turns(self) -> None:
-        """Unless it is behind, it takes a fifth of the time, with real pauses in which the journal's thread can run."""
-        until = time.monotonic() + _SHORT_TURN_SECONDS
+        """Unless it is behind, it takes short turns, and fewer the busier the loop is, so that requests go first."""
+        until, pause = time.monotonic() + _SHORT_TURN_SECONDS, _PAUSE_SECONDS
         for _ in self._pack():
             if (paused := time.monotonic()) > until:
                 is_wanted = bool(self._unpacked) and self._wanted >= self._unpacked[0][0].index
                 is_hurried = is_wanted or self._weight > _BEHIND_WEIGHT
                 self._is_packing = True
-                await asyncio.sleep(0 if is_hurried else 4 * _SHORT_TURN_SECONDS)
+                await asyncio.sleep(0 if is_hurried else pause)
                 self._is_packing = False
                 now = time.monotonic()
-                least = _HURRIED_TURN_SECONDS * (1 + 4 * self._weight / _MAX_WEIGHT) if is_hurried else 0
-                until = now + min(max((now - paused) / 4, least), _LONG_TURN_SECONDS)
+                pause = min(max(_PAUSE_SECONDS, 4 * (now - paused - pause)), _LONG_TURN_SECONDS)
+                hurried = max((now - paused) / 4, _HURRIED_TURN_SECONDS * (1 + 4 * self._weight / _MAX_WEIGHT))
+                until = now + (min(hurried, _LONG_TURN_SECONDS) if is_hurried else _SHORT_TURN_SECONDS)
 
     def _pack(self) -> Iterator[None]:
         """What has gathered by now. It yields wherever the caller may pause, and ends if the epoch has."""

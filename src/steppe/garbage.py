@@ -12,13 +12,13 @@ import gc
 import time
 from collections.abc import Iterator
 
-_THRESHOLDS = (2000, 10, 2)
+_THRESHOLDS = (10_000, 5, 2)
 _SLOW_SECONDS = 0.02
 
 
 @contextlib.contextmanager
 def loading() -> Iterator[None]:
-    """For imports, which make many objects that last and no garbage."""
+    """For imports and the journal's replay, which make many objects that last and no garbage."""
     gc.disable()
     try:
         yield
