@@ -1,6 +1,7 @@
 """The host driver, and what a task takes from its submitter."""
 
 import asyncio
+import contextlib
 import getpass
 import os
 import pwd
@@ -10,6 +11,7 @@ import tempfile
 from functools import partialmethod
 from pathlib import Path
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -19,7 +21,7 @@ from steppe.model.errors import Conflict, NotFound
 from steppe.model.task import OutputFiles, Resources, Task
 from steppe.node.drivers.exec.cgroups import Cgroups
 from tests.link.fake_server import eventually, in_loop
-from tests.node.rig import Rig
+from tests.node.rig import Rig, alive
 from tests.node.specs import NO_RESTART, batch, loop, retries, task
 
 USER = pwd.getpwnam("nobody" if os.geteuid() == 0 else getpass.getuser())
@@ -208,6 +210,52 @@ async def test_a_task_of_another_user_opens_output_as_its_submitter(folder):
         await rig.run(allowed, "complete")
         assert ((rig.work / "out").read_text(), (rig.work / "out").stat().st_uid) == (f"{os.getuid()}\n", USER.pw_uid)
         assert "Permission denied" in cause(await rig.run(refused, "failed"))
+
+
+@in_loop
+async def test_output_can_be_read_and_is_never_erased_whenever_the_agent_is_killed(folder):
+    async with HostRig(folder, apart=True) as rig:
+        script = "echo try $STEPPE_RESTART_COUNT; [ $STEPPE_RESTART_COUNT = 1 ]"
+        for slot in range(4):
+            work, file = rig.job(script, output=OutputFiles("out-%a"), restart=retries(1), slot=slot), f"out-{slot}"
+            rig.order(work)
+            await eventually((rig.work / file).exists)
+            await rig.kill_agent()
+            await rig.start_agent()
+            await rig.until(work, "complete")
+            assert await rig.logs(work) == (rig.work / file).read_bytes() == b"try 0\ntry 1\n"
+
+
+@in_loop
+async def test_a_child_that_was_forked_ahead_becomes_a_task_like_any_other(folder):
+    async def spare():
+        while not (children := rig.processes()):
+            await rig.run(rig.job("true"), "complete")
+            await asyncio.sleep(0.05)
+        return children[-1]
+
+    async with HostRig(folder) as rig:
+        script = "echo $$ $(id -u) $(ls /proc/self/fd); setsid sleep 1000 & echo $!"
+        for _ in range(20):  # a spare waits only for a second, which a slow machine may take to send it its task
+            waiting, work = await spare(), rig.job(script)
+            await rig.run(work, "complete")
+            pid, uid, *descriptors, stray = map(int, rig.text(work).split())
+            assert (uid, descriptors, alive(stray)) == (USER.pw_uid, [0, 1, 2, 3], False)
+            if pid == waiting.pid:
+                break
+        else:
+            pytest.fail("no spare was ever used")
+
+        with contextlib.suppress(psutil.NoSuchProcess):
+            (await spare()).kill()
+        await eventually(lambda: not rig.processes())
+        await rig.run(rig.job("true"), "complete")
+
+        await spare()
+        large = rig.job('echo "${#LARGE}"', env={"LARGE": "x" * 100_000})
+        await rig.run(large, "complete")
+        assert rig.text(large) == "100000\n"
+        await eventually(lambda: not rig.processes())
 
 
 @in_loop

@@ -16,10 +16,11 @@ from steppe.model.errors import Conflict, Invalid, NotFound, Refusal, Unavailabl
 from steppe.model.task import Task
 from steppe.node.allocation.context import NodeContext, Runner
 from steppe.node.allocation.lifecycle import find_task
-from steppe.node.allocation.output import SubmitterFiles, span_of
+from steppe.node.allocation.output import STREAMS, SubmitterFiles, span_of, spans_from
 from steppe.node.allocation.preparation import SetupFailure
-from steppe.node.allocation.progress import event
+from steppe.node.allocation.progress import OutputSpan, TaskProgress, event
 from steppe.node.drivers.base import Exit, Launch, TaskHandle
+from steppe.node.process.runs import run_name
 from steppe.node.storage import files
 
 
@@ -35,21 +36,30 @@ class RunOutput:
         task, runner = launch.task, self._runner
         if task.output is None:
             return launch
-        is_direct = _is_direct(self._context, task)
+        files, progress = _files(self._context, runner), runner.progress.task(task.name)
         try:
-            if task.output.stdin and not is_direct:
+            wanted = files.stream_files(task, progress, launch.working_folder, launch.umask)
+            if _is_direct(self._context, task):
+                return replace(launch, files=wanted)
+            if task.output.stdin:
                 raise Invalid(f'A task of the driver "{task.driver}" cannot read a file as its standard input.')
-            self._streams, spans = await _files(self._context, runner).open_streams(
-                task, runner.progress.task(task.name), Path(launch.working_folder), launch.umask
-            )
+            self._streams, opened = await files.open_streams(wanted)
         except Refusal as error:
             transient = isinstance(error, Unavailable)
             raise SetupFailure("Setup Failure", "setup_error", error, transient=transient) from None
-        runner.amend(task.name, output=spans)
+        runner.amend(task.name, output=spans_from(opened, progress.output))
         await runner.wait_saved()
-        if is_direct:
-            return replace(launch, streams=self._streams)
         return replace(launch, task=replace(task, logs=replace(task.logs, disabled=False)))
+
+    def with_spans(self, task: TaskProgress, run_folder: Path) -> TaskProgress:
+        """Once a run may have started. The shim's record has what its first process opened."""
+        if self._task.output is None or task.phase == "running" or not _is_direct(self._context, self._task):
+            return task
+        if (record := self._context.registry.shim.records.get(run_name(run_folder))) and record.files:
+            return replace(task, output=spans_from(record.files, task.output))
+        # Nobody knows where this run wrote, so none of it is shown. The next must still not erase it.
+        named = (number for name, number in STREAMS.items() if getattr(self._task.output, name))
+        return replace(task, output=task.output or tuple(map(OutputSpan, named)))
 
     async def attend(self, handle: TaskHandle) -> Exit:
         """Wait for the run's end, and until all of its output is in the files."""
@@ -60,7 +70,6 @@ class RunOutput:
                 exit = await handle.ended()
                 ended.set()
             return exit
-        self.close()
         exit, files = await handle.ended(), _files(self._context, self._runner)
         spans = [await files.seal(span) for span in self._runner.progress.task(self._task.name).output]
         self._runner.amend(self._task.name, output=tuple(spans))

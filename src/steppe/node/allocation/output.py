@@ -7,6 +7,7 @@ that was written while the task ran, and only from the same file with the same c
 import asyncio
 import contextlib
 import os
+import posixpath
 import re
 import stat
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
@@ -22,7 +23,8 @@ from steppe.model.task import Task
 from steppe.node.allocation.progress import OutputSpan, TaskProgress
 from steppe.node.process.file_helpers import FileHelpers
 from steppe.node.process.users import credentials, find_account
-from steppe.node.shim.protocol import Credentials, FileRequest, MeasureFile, OpenFiles
+from steppe.node.shim.opening import describe
+from steppe.node.shim.protocol import Credentials, FileRequest, MeasureFile, OpenedFile, OpenFiles, StreamFiles
 from steppe.node.shim.user_files import checksum_of
 from steppe.node.storage import files
 from steppe.node.storage.folders import LOGS, AllocationFolder
@@ -52,10 +54,8 @@ class SubmitterFiles:
     def __init__(self, helpers: FileHelpers, allocation: Allocation, node_name: str) -> None:
         self._helpers, self._allocation, self._node_name = helpers, allocation, node_name
 
-    async def open_streams(
-        self, task: Task, progress: TaskProgress, folder: Path, umask: int | None
-    ) -> tuple[dict[int, int], tuple[OutputSpan, ...]]:
-        """Descriptors by stream number, and where the output will start. `folder` is the task's working folder."""
+    def stream_files(self, task: Task, progress: TaskProgress, folder: str, umask: int | None) -> StreamFiles:
+        """What a run is to open. `folder` is the task's working folder."""
         assert task.output is not None
         is_first = not (task.output.append or self._allocation.restart_count or progress.output)
         requests = {}
@@ -64,23 +64,19 @@ class SubmitterFiles:
                 path = fill_patterns(given, self._allocation, self._node_name)
                 if driver_spec(task.driver).isolated and not path.startswith("/"):
                     raise Invalid(f'An isolated task has no folder on the node for "{path}". Give an absolute path.')
-                request = FileRequest(os.fsencode(folder / path), "replace" if is_first else "append")
+                request = FileRequest(os.fsencode(posixpath.join(folder, path)), "replace" if is_first else "append")
                 request.keep_since_ns = self._shared_since_ns(given)
                 requests[stream] = request if stream else FileRequest(request.path, "read")
         # Missing folders are made for the files, but never the working folder, whose absence is a mistake.
         within = "/" if driver_spec(task.driver).isolated or not task.config.get("work_dir") else folder
-        streams = dict(zip(requests, await self._open(list(requests.values()), within, umask), strict=True))
-        facts = {stream: os.fstat(descriptor) for stream, descriptor in streams.items() if stream}
-        earlier, spans = {span.stream: span for span in progress.output}, []
-        for stream, found in facts.items():
-            span = OutputSpan(stream, requests[stream].path, found.st_ino, found.st_size)
-            is_merged = stream == 2 and 1 in facts and os.path.samestat(found, facts[1])
-            if is_merged or not stat.S_ISREG(found.st_mode):
-                span = OutputSpan(stream)
-            elif (before := earlier.get(stream)) and (before.inode, before.end) == (span.inode, span.start):
-                span = replace(span, start=before.start)
-            spans.append(span)
-        return streams, tuple(spans)
+        command = OpenFiles(os.fsencode(within), list(requests.values()), umask)
+        return StreamFiles(self._user(), tuple(requests), command)
+
+    async def open_streams(self, wanted: StreamFiles) -> tuple[dict[int, int], dict[int, OpenedFile]]:
+        """For a driver that cannot. Descriptors and their files, by stream."""
+        opened = await self._helpers.open(wanted.user, wanted.command)
+        found = map(describe, wanted.command.files, opened)
+        return dict(zip(wanted.streams, opened, strict=True)), dict(zip(wanted.streams, found, strict=True))
 
     async def seal(self, span: OutputSpan) -> OutputSpan:
         """Mark the end of a run's output. If that cannot be found, nobody is given any."""
@@ -98,7 +94,7 @@ class SubmitterFiles:
         if call.offset < 0:
             raise Invalid("An offset cannot be negative. To count from the end, set the origin.")
         name, span = f"{LOGS}/{call.task}.{call.output}.0", span_of(latest(), call.output)
-        if span is None or not span.path or (span.end is None and not latest().active):  # its last start failed
+        if span is None or not span.path:
             yield Chunk(file=name)
             while call.follow and latest().phase != "dead":
                 await asyncio.sleep(_POLL_SECONDS)
@@ -114,8 +110,6 @@ class SubmitterFiles:
                     at += len(data)
                     yield Chunk(data, name, at - span.start)
                 is_over, now = latest().phase == "dead", span_of(latest(), call.output)
-                if now and now.end is None and not latest().active:
-                    return
                 if not call.follow or now is None or (now.inode, now.start) != (span.inode, span.start):
                     return
                 if (end := await asyncio.to_thread(_end_of, now, descriptor)) <= at:
@@ -157,8 +151,8 @@ class SubmitterFiles:
             return 0
         return self._allocation.create_time_ns if job.gang else job.submit_time_ns if job.is_array else 0
 
-    async def _open(self, requests: list[FileRequest], folder: Path | str = "/", umask: int | None = None) -> list[int]:
-        return await self._helpers.open(self._user(), OpenFiles(os.fsencode(folder), requests, umask))
+    async def _open(self, requests: list[FileRequest]) -> list[int]:
+        return await self._helpers.open(self._user(), OpenFiles(b"/", requests))
 
     def _user(self) -> Credentials | None:
         if not (user := self._allocation.job.unix_user):
@@ -176,6 +170,21 @@ class SubmitterFiles:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def spans_from(opened: Mapping[int, OpenedFile], earlier: tuple[OutputSpan, ...]) -> tuple[OutputSpan, ...]:
+    """Where a run's output starts. One that goes on just where the last run's ended takes that in."""
+    by_stream, spans = {span.stream: span for span in earlier}, []
+    for stream in sorted(opened.keys() - {0}):
+        file = opened[stream]
+        span = OutputSpan(stream, file.path, file.inode, file.size)
+        is_merged = stream == 2 and 1 in opened and (file.device, file.inode) == (opened[1].device, opened[1].inode)
+        if is_merged or not file.is_regular:
+            span = OutputSpan(stream)
+        elif (before := by_stream.get(stream)) and (before.inode, before.end) == (span.inode, span.start):
+            span = replace(span, start=before.start)
+        spans.append(span)
+    return tuple(spans)
 
 
 def span_of(task: TaskProgress, stream: str) -> OutputSpan | None:

@@ -57,6 +57,7 @@ class Preparation:
         self._sockets: dict[str, asyncio.Task[None] | None] = {}  # None if it could not be made
         self._build: asyncio.Future[None] | None = None
         self._joining: asyncio.Future[None] | None = None
+        self._in_memory: set[str] = set()  # the tasks whose secrets/ this agent has mounted
         self._left_network = False
 
     def scope(self, task: Task | None) -> TaskEnv:
@@ -107,7 +108,9 @@ class Preparation:
         try:
             await self.read_environment(task)
             await self._build_folder()
-            if script := self._submitted[name].get(SCRIPT):
+            if (script := self._submitted[name].get(SCRIPT)) and name in self._in_memory:
+                write_script(self._folder, task, script)  # which costs less than the trip to a thread
+            elif script:
                 await asyncio.to_thread(write_script, self._folder, task, script)
             if has_credentials(runner.allocation.group, task):
                 await self._credentials_of(task).fetch(partial(self._plain_scope, task))
@@ -127,8 +130,8 @@ class Preparation:
             for named in filter(None, (task.kill_signal, task.checkpoint.signal if task.checkpoint else "")):
                 signal_number(named)
             if task.resources.cores:
-                runner.amend(name, cores=())
-                runner.amend(name, cores=self._context.cores.reserve(task.resources.cores))
+                runner.put_task_quietly(unpinned := replace(runner.progress.task(name), cores=()))
+                runner.put_task_quietly(replace(unpinned, cores=self._context.cores.reserve(task.resources.cores)))
             launch, progress = self.launch(name, run_folder), runner.progress
             await self._context.registry.drivers[task.driver].fetch(launch)
             name_server = await name_server_of_task(self._context, launch)
@@ -272,7 +275,8 @@ class Preparation:
         def build(previous: AllocationFolder | None) -> None:
             self._folder.build(allocation.group, allocation.job.payload, previous)
             for task in allocation.group.tasks:
-                mount_secrets(self._folder, task)
+                if mount_secrets(self._folder, task):
+                    self._in_memory.add(task.name)
 
         if self._build is None and not any(task.start_time_ns or task.prepared for task in tasks):
             previous = previous or self._context.previous_folder(allocation)

@@ -155,7 +155,8 @@ class AllocationRunner:
     def amend(self, task: str, **fields: Any) -> None:
         self.put_task(replace(self.progress.task(task), **fields))
 
-    def task_started(self, task: TaskProgress) -> None:
+    def put_task_quietly(self, task: TaskProgress) -> None:
+        """For the steps of a start. Batch work that may be over in a moment is not saved for those alone."""
         self.progress = self.progress.having(task)
         if self._quiet is None or task.ending:
             self.wake()

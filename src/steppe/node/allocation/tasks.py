@@ -127,9 +127,13 @@ class TaskRunners:
                 handle = self._handles[name] = await self._start(name, output)
                 if self._task(name).ending:
                     owner.wake()
-            if (started_ns := await handle.started()) is not None:
-                owner.now_ns()  # a step of the clock during preparation must not shift the start time
-                owner.task_started(restarts.after_start(self._task(name), started_ns, handle.address))
+            started_ns = await handle.started()
+            owner.now_ns()  # a step of the clock during preparation must not shift the start time
+            task = output.with_spans(self._task(name), self._run_folder(self._task(name)))
+            if started_ns is None:
+                owner.put_task(task)
+            else:
+                owner.put_task_quietly(restarts.after_start(task, started_ns, handle.address))
                 self._context.task_started.set()
             exit = await (output.attend(handle) if spec.output else handle.ended())
             exit = _with_samples(exit, self._context.sampled.pop(self._run_folder(self._task(name)), None))

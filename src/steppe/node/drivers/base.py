@@ -18,6 +18,7 @@ from steppe.model.task import Task
 from steppe.node.allocation.environment import Mapped, TaskEnv
 from steppe.node.allocation.progress import GroupNetwork as GroupNetwork
 from steppe.node.process.commands import ExecSession
+from steppe.node.shim.protocol import StreamFiles
 from steppe.node.storage.folders import AllocationFolder
 
 UNKNOWN_EXIT_CODE = -1
@@ -64,7 +65,7 @@ class Launch(msgspec.Struct, frozen=True):
     network: GroupNetwork | None
     note: Callable[[str], None]  # adds an event to the task
     submitted: Mapping[str, str] = {}  # the submitter's environment, which must reach no disk, event or command line
-    streams: Mapping[int, int] = {}  # descriptors of the submitter's files, by the number of the stream
+    files: StreamFiles | None = None  # the submitter's
     name_server: str = ""  # for an isolated task that names none; empty for the host's or the engine's own
 
     @property
@@ -162,7 +163,7 @@ class TaskHandle(Protocol):
 class TaskDriver(ABC):
     """Made with the driver's settings, the node's id and the agent's data folder, whether it is enabled or not."""
 
-    takes_streams = False  # whether it gives a task `Launch.streams`; otherwise the task's logs are copied there
+    takes_streams = False  # whether it gives a task `Launch.files`; otherwise the task's logs are copied there
     networks: "Networks | None" = None  # set by a driver whose tasks cannot join the node's own bridge
 
     @abstractmethod

@@ -4,6 +4,7 @@ import os
 import pwd
 from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import cache
 from pathlib import Path
 
 from steppe.drivers.host import HostSettings
@@ -73,4 +74,9 @@ def _environment(launch: Launch, account: UnixUser | None) -> dict[str, str]:
 
 
 def _own_login(launch: Launch) -> tuple[str, str]:
-    return launch.allocation.job.unix_user, pwd.getpwuid(os.geteuid()).pw_dir
+    return launch.allocation.job.unix_user, _own_home()
+
+
+@cache
+def _own_home() -> str:
+    return pwd.getpwuid(os.geteuid()).pw_dir

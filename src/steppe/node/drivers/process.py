@@ -22,7 +22,8 @@ from steppe.node.process.users import UnixUser, credentials
 from steppe.node.shim.protocol import LogFiles, Place, Start
 from steppe.node.storage.folders import LOGS
 
-_CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()  # as in `os.fsencode`, at a fraction of its cost
+# As in `os.fsencode`, at a fraction of its cost.
+_CODEC, _ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 class ProcessDriver(TaskDriver):
@@ -76,7 +77,8 @@ class ProcessDriver(TaskDriver):
             await self.conclude(launch.run_folder, Exit(0, 0))
             raise StartFailure(f"Cannot start the node's shim: {error}", transient=True) from None
         run = ShimRun(self._shim, launch.run_folder, launch.task_folder)
-        run.start(start, launch.streams)
+        start.files = launch.files
+        run.start(start)
         return self._hold(launch.run_folder, run)
 
     def _hold(self, run_folder: Path, run: ProcessRun) -> TaskHandle:
@@ -137,7 +139,7 @@ def start_of(launch: Launch, arguments: Sequence[str], environment: dict[str, st
     return Start(
         run_name(launch.run_folder),
         [os.fsencode(argument) for argument in arguments],
-        {name.encode(*_CODEC): value.encode(*_CODEC) for name, value in environment.items()},
+        {name.encode(_CODEC, _ERRORS): value.encode(_CODEC, _ERRORS) for name, value in environment.items()},
         os.fsencode(folder),
         place,
         None if launch.task.logs.disabled else logs,

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -56,7 +55,7 @@ class ShimRun:
     def __init__(self, shim: ShimClient, run_folder: Path, task_folder: Path, *, rebooted: bool = False) -> None:
         self._shim, self._folder, self._task_folder, self._rebooted = shim, run_folder, task_folder, rebooted
         self._name = run_name(run_folder)
-        self._start: tuple[Start, list[int]] | None = None  # until the shim has been heard to have it
+        self._start: Start | None = None  # until the shim has been heard to have it
         self._starts_sent = 0
         self._stop: StopRun | None = None
         self._signals: list[SendSignal] = []  # that came while there was no shim
@@ -84,11 +83,9 @@ class ShimRun:
         record = self.record
         return ProcessTree(self._shim.pid, record.pid, record.mark) if record and record.pid and self.alive else None
 
-    def start(self, start: Start, streams: Mapping[int, int]) -> None:
-        """The streams must stay open until `started` returns."""
-        start.streams = tuple(streams)
-        self._start, self._starts_sent = (start, list(streams.values())), 1
-        self._shim.send(*self._start)
+    def start(self, start: Start) -> None:
+        self._start, self._starts_sent = start, 1
+        self._shim.send(start)
 
     async def started(self) -> int | None:
         while self.alive and not (self.record and self.record.started_ns):
@@ -133,7 +130,7 @@ class ShimRun:
             if self._starts_sent == _START_TRIES:
                 raise StartFailure("The node's shim keeps ending before it starts the task.", transient=True)
             self._starts_sent += 1
-            self._shim.send(*self._start)
+            self._shim.send(self._start)
         self._send_signals()
         if self._stop:
             self._shim.send(self._stop)

@@ -100,8 +100,7 @@ class Shim:
     def _obey(self, command: Command, agent: Channel[Command]) -> None:
         match command:
             case Start():
-                streams = zip(command.streams, agent.take_descriptors(len(command.streams)), strict=True)
-                self._runs.start(command, dict(streams))
+                self._runs.start(command)
             case Forget():
                 self._ledger.forget(command.runs)
             case SendSignal():

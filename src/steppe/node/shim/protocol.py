@@ -41,6 +41,36 @@ class LogFiles(_Message):
     max_bytes: int
 
 
+class FileRequest(_Message):
+    path: bytes
+    mode: Literal["read", "append", "replace"]
+    keep_since_ns: int = 0  # "replace" appends to a file that has been written since
+
+
+class OpenFiles(_Message):
+    folder: bytes
+    files: list[FileRequest]
+    umask: int | None = None
+
+
+class StreamFiles(_Message):
+    """Files in place of a task's streams. Its first process opens them, as this user, before it takes its place."""
+
+    user: Credentials | None
+    streams: tuple[int, ...]  # 0, 1 or 2 for each file
+    command: OpenFiles
+
+
+class OpenedFile(_Message):
+    """As it stood before the task wrote to it."""
+
+    path: bytes
+    device: int
+    inode: int
+    size: int
+    is_regular: bool
+
+
 class Start(_Message):
     """A run that the ledger already has is not started again."""
 
@@ -50,7 +80,7 @@ class Start(_Message):
     folder: bytes
     place: Place
     logs: LogFiles | None = None
-    streams: tuple[int, ...] = ()  # those of 0, 1 and 2 whose descriptors come with this message
+    files: StreamFiles | None = None
     make_executable: bool = False
     sandboxed: bool = False  # signals are for the process inside
     stops_all: bool = False  # the stop signal is for every process, and not only the first
@@ -76,22 +106,10 @@ class Forget(_Message):
     runs: list[str]
 
 
-class FileRequest(_Message):
-    path: bytes
-    mode: Literal["read", "append", "replace"]
-    keep_since_ns: int = 0  # "replace" appends to a file that has been written since
-
-
 class StartHelper(_Message):
     """Comes with a socket, on which a child of the shim answers each `FileCommand` as this user."""
 
     user: Credentials | None
-
-
-class OpenFiles(_Message):
-    folder: bytes
-    files: list[FileRequest]
-    umask: int | None = None
 
 
 class MeasureFile(_Message):
@@ -110,6 +128,13 @@ class FileAnswer(_Message):
     checksum: int = 0
 
 
+class ChildNews(_Message):
+    """From a task's first process, until it has become the task's program."""
+
+    files: dict[int, OpenedFile] = {}
+    failure: str = ""
+
+
 class RunRecord(_Message):
     """All that is known of one run. It holds neither arguments nor environment."""
 
@@ -120,6 +145,7 @@ class RunRecord(_Message):
     stops_all: bool = False
     cgroups: tuple[str, ...] = ()
     fifos: dict[int, str] = {}  # by stream
+    files: dict[int, OpenedFile] = {}  # by stream
     pid: int = 0
     ticks: int = 0  # that process's start time
     started_ns: int = 0

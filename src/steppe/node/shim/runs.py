@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import resource
 import selectors
@@ -12,25 +13,31 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+import msgspec
+
 from steppe.node.shim import family, spawning
 from steppe.node.shim.ledger import Ledger
 from steppe.node.shim.logs import complain
 from steppe.node.shim.output import Fifos, OutputPipes
-from steppe.node.shim.protocol import RunRecord, Start, StopRun
+from steppe.node.shim.protocol import ChildNews, RunRecord, Start, StopRun, take_frames
+from steppe.node.shim.spares import Spares
 
 _LOOK_SECONDS = 0.05  # between looks at processes whose end wakes nobody
 _REAPING_SECONDS = 2.0  # for an adopted task's new parent to reap it, which reveals its status
+_READ_BYTES = 96 * 1024  # more than any one message of a spare's
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _PIDFD_INFO = 0xC040FF0B, 8, struct.Struct("Q52xi")
+_decode_news = msgspec.msgpack.Decoder(ChildNews).decode
 
 
 class _Run:
     def __init__(self, record: RunRecord, output: OutputPipes, *, is_adopted: bool = False) -> None:
         self.record, self.output = record, output
         self.is_adopted = is_adopted  # from a shim that died, so its processes are not our children
-        self.errors: int | None = None  # the pipe from a child that has yet to exec
+        self.news: int | None = None  # the pipe from a child that has yet to exec
+        self.unread = bytearray()
         self.pidfd: int | None = None  # of an adopted process
-        self.is_stopping = False
+        self.is_stopping = self.needs_fork = False
         self.kill_at: float | None = None
         self.reaped_by: float | None = None
 
@@ -40,6 +47,7 @@ class Runs:
         self, fifos: Fifos, selector: selectors.BaseSelector, ledger: Ledger, tell: Callable[[RunRecord], None]
     ) -> None:
         self.helpers: set[int] = set()  # children that are no task's
+        self._spares = Spares(self.helpers)
         self._fifos, self._selector, self._ledger, self._tell = fifos, selector, ledger, tell
         self._runs: dict[str, _Run] = {}
         self._firsts: dict[int, _Run] = {}  # by their first process, until that is reaped
@@ -55,15 +63,16 @@ class Runs:
 
     @property
     def seconds_to_look(self) -> float | None:
-        return max(self._look_at - time.monotonic(), 0.001) if self._watched else None
+        due = min(self._spares.due, self._look_at if self._watched else math.inf)
+        return None if due == math.inf else max(due - time.monotonic(), 0.001)
 
-    def start(self, start: Start, streams: dict[int, int]) -> None:
-        """Closes the streams."""
+    def start(self, start: Start) -> None:
+        if known := self._ledger.records.get(start.run):
+            self._tell(known)
+            return
+        streams: dict[int, int] = {}  # the task's ends of its FIFOs
         try:
-            if known := self._ledger.records.get(start.run):
-                self._tell(known)
-            else:
-                self._start(start, streams)
+            self._start(start, streams)
         finally:
             for descriptor in streams.values():
                 os.close(descriptor)
@@ -126,7 +135,8 @@ class Runs:
                         self._ledger.note(run.record)
 
     def look(self) -> None:
-        """Kill what is overdue, and see whether adopted and leftover processes have gone."""
+        """Tend the spares, kill what is overdue, and see whether adopted and leftover processes have gone."""
+        self._spares.tend()
         if not self._watched or time.monotonic() < self._look_at:
             return
         self._look_at = time.monotonic() + _LOOK_SECONDS
@@ -139,17 +149,24 @@ class Runs:
                 family.kill(run.record.pid, signal.SIGKILL)
 
     def _start(self, start: Start, streams: dict[int, int]) -> None:
-        record = RunRecord(
-            start.run, family.new_mark(), start.logs, start.sandboxed, start.stops_all, start.place.cgroups
-        )
+        spare = self._spares.take() if (needs_fork := spawning.needs_fork(start)) else None
+        mark = spare.mark if spare else family.new_mark()
+        record = RunRecord(start.run, mark, start.logs, start.sandboxed, start.stops_all, start.place.cgroups)
         run = self._add(record)
+        run.needs_fork = needs_fork
         try:
             if start.logs:
                 is_trusted = not (start.place.user or start.sandboxed)
-                run.output.create({1, 2} - streams.keys(), streams, is_trusted=is_trusted)
+                logged = {1, 2}.difference(start.files.streams if start.files else ())
+                run.output.create(logged, streams, is_trusted=is_trusted)
             self._ledger.claim(record)
-            with family.marking(record.mark):
-                record.pid, run.errors = spawning.spawn(start, [streams.get(each, self._null) for each in range(3)])
+            ends = [streams.get(each, self._null) for each in range(3)]
+            if spare and (child := spare.become(start, ends)):
+                record.pid, run.news = child
+                self.helpers.discard(record.pid)
+            else:
+                with family.marking(record.mark):
+                    record.pid, run.news = spawning.spawn(start, ends)
         except spawning.CannotStart as error:
             record.failure = str(error)
         except OSError as error:
@@ -158,10 +175,11 @@ class Runs:
             self._close(run)
             return
         self._firsts[record.pid], record.ticks = run, family.start_ticks(record.pid)
-        if run.errors is None:
+        if run.news is None:
             self._note_start(run)
         else:
-            self._selector.register(run.errors, selectors.EVENT_READ, partial(self._hear_of_exec, run))
+            os.set_blocking(run.news, False)
+            self._selector.register(run.news, selectors.EVENT_READ, partial(self._hear_of_exec, run))
 
     def _add(self, record: RunRecord, *, is_adopted: bool = False) -> _Run:
         output = OutputPipes(self._selector, self._fifos, record)
@@ -175,13 +193,22 @@ class Runs:
         self._watched.add(run)
 
     def _hear_of_exec(self, run: _Run) -> None:
-        if run.errors is not None:
-            run.record.failure = os.read(run.errors, 8192).decode(errors="replace")
-            self._selector.unregister(run.errors)
-            os.close(run.errors)
-            run.errors = None
-            if not run.record.failure:
-                self._note_start(run)
+        while run.news is not None:
+            try:
+                data = os.read(run.news, _READ_BYTES)
+            except BlockingIOError:
+                return
+            except ConnectionResetError:  # a spare was killed before it had read its start
+                data = b""
+            run.unread += data
+            for news in map(_decode_news, take_frames(run.unread)):
+                run.record.files, run.record.failure = news.files or run.record.files, news.failure
+            if not data:
+                self._selector.unregister(run.news)
+                os.close(run.news)
+                run.news = None
+                if not run.record.failure:
+                    self._note_start(run)
 
     def _note_start(self, run: _Run) -> None:
         run.record.started_ns = time.time_ns()
@@ -212,6 +239,8 @@ class Runs:
         if run in self._watched:
             self._watched.remove(run)
             self._killed = {pid: owner for pid, owner in self._killed.items() if owner is not run}
+        if run.needs_fork:
+            self._spares.expect()
         run.record.is_over = True
         self._ledger.note(run.record)
         self._tell(run.record)

@@ -1,5 +1,6 @@
 """Starting a task's first process."""
 
+import _signal  # type: ignore[import-not-found]  # `signal` without its conversions to enums
 import contextlib
 import ctypes
 import os
@@ -9,7 +10,8 @@ import warnings  # noqa: F401 (`execvpe` imports it, by then as a user who may b
 from collections.abc import Sequence
 from typing import NoReturn
 
-from steppe.node.shim.protocol import Credentials, Place, Start
+from steppe.node.shim.opening import CannotOpen, cannot, describe, open_all
+from steppe.node.shim.protocol import ChildNews, Credentials, Place, Start, StreamFiles, frame
 
 _PR_SET_CHILD_SUBREAPER = 36
 _CLONE_NEWNET = 0x40000000
@@ -38,25 +40,26 @@ def become_parent_of_tasks() -> None:
             _write("/proc/self/oom_score_adj", b"0")
 
 
+def needs_fork(start: Start) -> bool:
+    has_steps = start.place != _NOWHERE or start.files or start.make_executable or start.oom_score_adj
+    return bool(has_steps) or start.arguments[0][:1] != b"/"
+
+
 def spawn(start: Start, streams: Sequence[int]) -> tuple[int, int | None]:
-    """Start a task. Returns its process and, unless that has started, a pipe that closes or says why it cannot."""
-    if (
-        start.place == _NOWHERE
-        and start.arguments[0][:1] == b"/"
-        and not (start.make_executable or start.oom_score_adj)
-    ):
+    """Start a task. Returns its process and, unless that has started, a pipe of its `ChildNews`."""
+    if not needs_fork(start):
         with contextlib.suppress(NotImplementedError):  # a Python built for an old C library, as conda's is
             return _spawn_plainly(start, streams), None
-    errors, errors_writable = os.pipe()
+    news, news_writable = os.pipe()
     try:
         if (pid := os.fork()) == 0:
-            _become_task(start, streams, errors_writable)
+            become_task(start, streams, news_writable)
     except OSError:
-        os.close(errors)
+        os.close(news)
         raise
     finally:
-        os.close(errors_writable)
-    return pid, errors
+        os.close(news_writable)
+    return pid, news
 
 
 def take_place(place: Place) -> None:
@@ -77,11 +80,11 @@ def take_place(place: Place) -> None:
 
 def _spawn_plainly(start: Start, streams: Sequence[int]) -> int:
     """Half the cost of a fork. `posix_spawn` cannot change folder, so the shim steps into the task's for a moment."""
-    doing = f"enter {os.fsdecode(start.folder)}"
+    doing = b"enter " + start.folder
     actions = [(os.POSIX_SPAWN_DUP2, descriptor, target) for target, descriptor in enumerate(streams)]
     try:
         os.chdir(start.folder)
-        doing = f"run {os.fsdecode(start.arguments[0])}"
+        doing = b"run " + start.arguments[0]
         return os.posix_spawn(
             start.arguments[0], start.arguments, start.environment, file_actions=actions, setsid=True, setsigmask=()
         )
@@ -93,38 +96,65 @@ def _spawn_plainly(start: Start, streams: Sequence[int]) -> int:
         os.chdir("/")
 
 
-def _become_task(start: Start, streams: Sequence[int], errors: int) -> NoReturn:
-    doing, program = "set the task's streams", start.arguments[0]
+def become_task(start: Start, streams: Sequence[int], news: int) -> NoReturn:
+    """Each page that the child touches is copied first, which is most of a start's cost, so it does little."""
+    doing, program = b"set the task's streams", start.arguments[0]
     try:
         os.setsid()
         signal.set_wakeup_fd(-1)
         for target, descriptor in enumerate(streams):
             os.dup2(descriptor, target)
-        errors = keep_only(errors)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        news = keep_only(news)
+        _signal.pthread_sigmask(signal.SIG_SETMASK, ())
         if start.oom_score_adj and sys.platform == "linux":
-            doing = "set oom_score_adj"
+            doing = b"set oom_score_adj"
             _write("/proc/self/oom_score_adj", b"%d" % start.oom_score_adj)
-        doing = f"enter {os.fsdecode(start.folder)}"
+        if start.files:
+            doing = b"open the task's files as their user"
+            _redirect(start.files, news)
+        doing = b"enter " + start.folder
         os.chdir(start.folder)
-        doing = "take the task's limits, network and user"
+        doing = b"take the task's limits, network and user"
         take_place(start.place)
         if start.place.folder:
-            doing = f"enter {os.fsdecode(start.place.folder)}"
+            doing = b"enter " + start.place.folder
             os.chdir(start.place.folder)
-        doing = f"run {os.fsdecode(program)}"
+        doing = b"run " + program
         if start.make_executable:
             os.chmod(program, os.stat(program).st_mode | 0o111)
-        os.execvpe(program, start.arguments, start.environment)
+        (os.execve if b"/" in program else os.execvpe)(program, start.arguments, start.environment)
     except Exception as error:
-        os.write(errors, cannot(doing, error).encode())
+        os.write(news, frame(ChildNews(failure=str(error) if isinstance(error, CannotOpen) else cannot(doing, error))))
     finally:
         os._exit(127)
 
 
+def _redirect(files: StreamFiles, news: int) -> None:
+    """Root lends the user only its effective ids, so it can take them back, and the user cannot reach the process."""
+    own = (os.geteuid(), os.getegid(), tuple(os.getgroups())) if files.user else None
+    if files.user:
+        _act_as(files.user)
+    opened = open_all(files.command)
+    if own:
+        os.seteuid(own[0])
+        _act_as(own)
+    found = {}
+    for stream, file, descriptor in zip(files.streams, files.command.files, opened, strict=True):
+        found[stream] = describe(file, descriptor)
+        os.dup2(descriptor, stream)
+    os.write(news, frame(ChildNews(found)))
+
+
+def _act_as(user: Credentials) -> None:
+    uid, gid, groups = user
+    os.setgroups(groups)
+    os.setegid(gid)
+    os.seteuid(uid)
+
+
 def keep_only(descriptor: int) -> int:
     """A child that hangs must not hold the shim's lock, and a user must not reach its files through /proc."""
-    os.dup2(descriptor, _KEPT, inheritable=False)
+    os.set_inheritable(os.dup2(descriptor, _KEPT), False)
     os.closerange(_KEPT + 1, max(map(int, os.listdir(_DESCRIPTORS))) + 1)
     return _KEPT
 
@@ -135,10 +165,6 @@ def become_user(user: Credentials | None) -> None:
         os.setgroups(groups)
         os.setgid(gid)
         os.setuid(uid)
-
-
-def cannot(doing: str, error: Exception) -> str:
-    return f"Cannot {doing}: {getattr(error, 'strerror', error)}.".encode(errors="replace").decode()
 
 
 def _write(path: str, data: bytes) -> None:

@@ -5,7 +5,7 @@ They are made in the tasks' slice where systemd gives one, and otherwise below t
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -70,6 +70,8 @@ class Cgroups:
 
         try:
             for controller in self.enforced:
+                if controller == "pids" and not pids and self._parents[controller] != self._unified:
+                    continue  # a folder of its own, which would limit nothing
                 folder = make(parent := self._parents[controller])
                 for file, value in _files(controller, limits, pids, parent, unified=parent == self._unified).items():
                     _write(f"{folder}/{file}", value, is_optional=file in _OPTIONAL)
@@ -167,12 +169,12 @@ def core_list(cores: Iterable[int]) -> str:
 
 
 def has_cpuset(folders: Iterable[str]) -> bool:
-    return bool(_present(folders, "cpuset.cpus"))
+    return any(_present(folders, "cpuset.cpus"))
 
 
 def confine(folders: Sequence[str], cores: Sequence[int]) -> bool:
     """Change the cores of a run that has begun. Returns whether its cgroups govern those."""
-    files = _present(folders, "cpuset.cpus")
+    files = list(_present(folders, "cpuset.cpus"))
     for file in files:
         _write(file, core_list(cores), is_optional=True)  # the run may have just ended
     return bool(files)
@@ -180,13 +182,13 @@ def confine(folders: Sequence[str], cores: Sequence[int]) -> bool:
 
 def usage(folders: Sequence[str]) -> tuple[int, float]:
     """A run's peak memory in bytes, cached files included, and its CPU seconds. Each is 0 if the kernel cannot tell."""
-    seconds = _counter(folders, "cpu.stat", "usage_usec ") / 1e6 or _counter(folders, "cpuacct.usage") / 1e9
+    seconds = _counter(folders[::-1], "cpu.stat", "usage_usec ") / 1e6 or _counter(folders, "cpuacct.usage") / 1e9
     return _counter(folders, "memory.peak") or _counter(folders, "memory.max_usage_in_bytes"), seconds
 
 
 def cached_bytes(folders: Iterable[str]) -> int:
     """Of files that a run has read or written. The kernel drops those when it needs the room."""
-    text = "".join(map(_read, _present(folders, "memory.stat")))
+    text = next(map(_read, _present(folders, "memory.stat")), "")
     return (_count(text, "file ") or _count(text, "cache ")) - _count(text, "shmem ")
 
 
@@ -207,12 +209,13 @@ def remove(folders: Iterable[str]) -> list[str]:
     return busy
 
 
-def _present(folders: Iterable[str], file: str) -> list[str]:
-    return [path for folder in folders if os.access(path := f"{folder}/{file}", os.F_OK)]
+def _present(folders: Iterable[str], file: str) -> Iterator[str]:
+    return (path for folder in folders if os.access(path := f"{folder}/{file}", os.F_OK))
 
 
 def _counter(folders: Iterable[str], file: str, label: str = "") -> int:
-    return max([_count(_read(path), label) for path in _present(folders, file)], default=0)
+    """From the first of the folders that has it."""
+    return next(filter(None, (_count(_read(path), label) for path in _present(folders, file))), 0)
 
 
 def _count(text: str, label: str) -> int:
