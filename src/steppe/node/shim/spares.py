@@ -18,7 +18,7 @@ from steppe.node.shim import family, spawning
 from steppe.node.shim.protocol import Start
 
 _MOST = 16
-_LULL_SECONDS = 0.003  # without an end, after which the shim forks
+_LULL_SECONDS = 0.005  # without an end, after which the shim forks
 _KEPT_SECONDS = 1.0
 _MOST_BYTES = 64 * 1024  # of a start, so that one message takes it
 _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Start).decode
@@ -79,6 +79,6 @@ def _wait_for_start(descriptor: int) -> NoReturn:
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, spawning.keep_only(descriptor))
         message, streams, _, _ = socket.recv_fds(connection, _MOST_BYTES, 3)
         if message:
-            spawning.become_task(_decode(message), streams, connection.fileno())
+            spawning.become_task(_decode(message), streams, connection.fileno(), max(streams))
     finally:
         os._exit(0)

@@ -96,7 +96,7 @@ def _spawn_plainly(start: Start, streams: Sequence[int]) -> int:
         os.chdir("/")
 
 
-def become_task(start: Start, streams: Sequence[int], news: int) -> NoReturn:
+def become_task(start: Start, streams: Sequence[int], news: int, highest: int = 0) -> NoReturn:
     """Each page that the child touches is copied first, which is most of a start's cost, so it does little."""
     doing, program = b"set the task's streams", start.arguments[0]
     try:
@@ -104,7 +104,7 @@ def become_task(start: Start, streams: Sequence[int], news: int) -> NoReturn:
         signal.set_wakeup_fd(-1)
         for target, descriptor in enumerate(streams):
             os.dup2(descriptor, target)
-        news = keep_only(news)
+        news = keep_only(news, highest)
         _signal.pthread_sigmask(signal.SIG_SETMASK, ())
         if start.oom_score_adj and sys.platform == "linux":
             doing = b"set oom_score_adj"
@@ -152,10 +152,13 @@ def _act_as(user: Credentials) -> None:
     os.seteuid(uid)
 
 
-def keep_only(descriptor: int) -> int:
-    """A child that hangs must not hold the shim's lock, and a user must not reach its files through /proc."""
+def keep_only(descriptor: int, highest: int = 0) -> int:
+    """A child that hangs must not hold the shim's lock, and a user must not reach its files through /proc.
+
+    `highest` is its last open descriptor, if that is known.
+    """
     os.set_inheritable(os.dup2(descriptor, _KEPT), False)
-    os.closerange(_KEPT + 1, max(map(int, os.listdir(_DESCRIPTORS))) + 1)
+    os.closerange(_KEPT + 1, (highest or max(map(int, os.listdir(_DESCRIPTORS)))) + 1)
     return _KEPT
 
 
