@@ -6,9 +6,11 @@ import os
 import random
 import re
 import sqlite3
+import subprocess
 import sys
 import time
 
+import msgspec
 import psutil
 import pytest
 from msgspec.msgpack import encode
@@ -27,6 +29,7 @@ from steppe.node.allocation.progress import received
 from steppe.node.host.fingerprint import boot_id
 from steppe.node.process.processes import kill_strays
 from steppe.node.shim.family import start_ticks
+from steppe.node.shim.protocol import FileRequest, OpenFiles, Place, Start, StreamFiles
 from steppe.node.store import NodeIdentity, NodeStore
 from tests.link.fake_server import eventually, in_loop
 from tests.node.rig import Rig, alive, settings
@@ -304,3 +307,17 @@ def test_state_that_is_newer_or_damaged_is_refused_and_left_alone(tmp_path):
     with pytest.raises(Unavailable, match="Cannot read the node's state"):
         NodeAgent(settings(tmp_path, "http://127.0.0.1:1"))
     assert file.read_bytes() == b"not a database" * 100
+
+
+def test_a_task_starts_though_its_shim_died_while_it_opened_its_output(tmp_path):
+    out = os.fsencode(tmp_path / "out")
+    files = StreamFiles(None, (1,), OpenFiles(b"/", [FileRequest(out, "append")]))
+    start = Start("run", [b"/bin/echo", b"ran"], {}, b"/", Place(), files=files)
+    child = (
+        "import os, sys, msgspec; from steppe.node.shim import protocol, spawning;"
+        "start = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=protocol.Start);"
+        "spawning.become_parent_of_tasks(); shims, own = os.pipe(); os.close(shims);"
+        "spawning.become_task(start, (0, 1, 2), own)"
+    )
+    subprocess.run([sys.executable, "-c", child], input=msgspec.msgpack.encode(start), check=True)
+    assert (tmp_path / "out").read_text() == "ran\n"

@@ -142,7 +142,10 @@ def _redirect(files: StreamFiles, news: int) -> None:
     for stream, file, descriptor in zip(files.streams, files.command.files, opened, strict=True):
         found[stream] = describe(file, descriptor)
         os.dup2(descriptor, stream)
-    os.write(news, frame(ChildNews(found)))
+    _signal.signal(signal.SIGPIPE, _signal.SIG_IGN)  # a shim that has died meanwhile must not take the task with it
+    with contextlib.suppress(ConnectionError):
+        os.write(news, frame(ChildNews(found)))
+    _signal.signal(signal.SIGPIPE, _signal.SIG_DFL)
 
 
 def _act_as(user: Credentials) -> None:
