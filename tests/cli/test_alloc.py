@@ -56,6 +56,11 @@ def test_exec_carries_input_output_and_status(steppe, allocation):
     assert (result.stdout, result.stderr) == (text, "-task\n")
 
 
+def test_exec_loses_no_input_while_the_command_takes_none(steppe, allocation):
+    text = "0123456789abcde\n" * 1_500_000  # more than all the buffers on the way hold
+    assert steppe("exec", allocation, "sh", "-c", "sleep 5; wc -c", input=text).stdout.split() == [str(len(text))]
+
+
 def test_exec_on_a_terminal(steppe, allocation):
     with steppe.on_terminal("exec", "-job", "shared", "sh", "-c", "echo ready; read x; stty size; exit $x") as terminal:
         terminal.expect("ready")

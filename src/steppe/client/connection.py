@@ -39,9 +39,8 @@ class _Connection(http.client.HTTPConnection):
             self.sock = self.tls.wrap_socket(self.sock, server_hostname=self.server_name)
         else:
             self.sock = WatchedSocket(fileno=self.sock.detach())
-            self.sock.settimeout(self.timeout)
         assert isinstance(self.sock, WatchedSocket)
-        self.sock.is_frozen = self.is_frozen
+        self.sock.watch(self.is_frozen, self.timeout)
 
     def _connect_to_path(self) -> None:
         """A socket's address has 107 bytes at most, and a task's folder may lie deeper than that."""

@@ -125,7 +125,10 @@ class Execution:
             with self._framing:
                 self._protocol.send_text(json.dumps(message).encode())
                 data = b"".join(self._protocol.data_to_send())
-            self._stream.socket.sendall(data)
+            try:
+                self._stream.socket.sendall(data)
+            except TimeoutError:  # part of a frame is missing, so the command must not go on as if it had its input
+                self._stream.interrupt()
 
 
 def _no_exit_code(cause: object) -> Unavailable:
