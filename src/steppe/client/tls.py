@@ -1,7 +1,10 @@
 """TLS towards the cluster. It is slow to load, so only an address with https does that."""
 
+import select
+import socket
 import ssl
 from pathlib import Path
+from typing import ClassVar
 
 from steppe.client.liveness import WatchedSocket
 from steppe.client.settings import ConnectionSettings
@@ -9,7 +12,11 @@ from steppe.model.errors import Invalid
 
 
 class WatchedTlsSocket(WatchedSocket, ssl.SSLSocket):
-    pass
+    _AWAITED: ClassVar = {ssl.SSLWantReadError: select.POLLIN, ssl.SSLWantWriteError: select.POLLOUT}
+
+    def shutdown(self, how: int) -> None:
+        """`SSLSocket` first drops its encryption, and another thread's next send would leave as plain text."""
+        socket.socket.shutdown(self, how)
 
 
 def tls_context(settings: ConnectionSettings) -> ssl.SSLContext:
