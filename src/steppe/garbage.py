@@ -12,7 +12,7 @@ import gc
 import time
 from collections.abc import Iterator
 
-_THRESHOLDS = (10_000, 5, 2)
+_THRESHOLDS = (1000, 60, 2)  # a young collection costs about 2 µs an object in a large state, so this is 2 ms
 _SLOW_SECONDS = 0.02
 
 
