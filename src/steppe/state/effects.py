@@ -21,13 +21,21 @@ T = TypeVar("T")
 Revision = tuple[T | None, T | None]  # an object before and after a write; None where it did not exist
 
 
+def appended(items: Sequence[T], item: T) -> list[T]:
+    """For a list of `Effects` that starts as `()`."""
+    if not isinstance(items, list):
+        return [item]
+    items.append(item)
+    return items
+
+
 def service_topic(name: str) -> str:
     return f"service {name.lower()}"
 
 
 @with_table_lists
 class Effects(msgspec.Struct, gc=False):
-    """Revisions are in the order of the writes. Few entries write a simple kind, so those lists start as `()`."""
+    """Revisions are in the order of the writes. Lists that few entries write start as `()`, since effects are kept."""
 
     index: int = 0
     time_ns: int = 0
@@ -35,19 +43,19 @@ class Effects(msgspec.Struct, gc=False):
     jobs: list[Revision[JobRecord]] = []
     allocations: list[Revision[Allocation]] = []
     evaluations: list[Revision[Evaluation]] = []
-    deployments: list[Revision[Deployment]] = []
-    nodes: list[Revision[Node]] = []
+    deployments: Sequence[Revision[Deployment]] = ()
+    nodes: Sequence[Revision[Node]] = ()
     namespaces: Sequence[Revision[Namespace]] = ()  # a simple kind is spelt out only for typed code that reads it
     queues: Sequence[Revision[Queue]] = ()
     variables: Sequence[Revision[Variable]] = ()
     volume_claims: Sequence[Revision[VolumeClaim]] = ()
-    settings: list[Revision[SchedulerSettings]] = []
+    settings: Sequence[Revision[SchedulerSettings]] = ()
 
     # Runs that are now rows. They have no revisions until they change, and then `before` is the row's view.
     submitted: Sequence[tuple[RunBatch, range]] = ()
     stored_runs: dict[JobKey, JobKey] | None = None  # rows that have become jobs and still wait, each with its head
     output: list[tuple[Allocation, tuple[OutputTail, ...]]] | None = None  # for history alone, and for no event
-    forgotten: list[JobKey] = []  # purged jobs that history is to erase
+    forgotten: Sequence[JobKey] = ()  # purged jobs that history is to erase
     rollout_copies: dict[str, dict[str, Rollout]] | None = None  # by deployment: the groups that `apply` may change
     moved: Sequence[str] = ()  # allocations that rebalancing has given a node to move to
     job_scopes: dict[JobKey, None] = {}  # jobs that changed, or anything in whose scope did

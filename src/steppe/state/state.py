@@ -18,7 +18,7 @@ from steppe.model.evaluation import Evaluation
 from steppe.model.job import Job, JobKey, JobRecord
 from steppe.model.node import Node
 from steppe.model.variable import VariableKey
-from steppe.state.effects import Effects, service_topic
+from steppe.state.effects import Effects, appended, service_topic
 from steppe.state.reading import StateTables
 from steppe.state.room import tally
 from steppe.state.runs import WaitingRuns
@@ -309,14 +309,14 @@ class State(StateTables):
         scope = self._touch_job(deployment.job_key)
         if before is None:
             scope.deployments += (deployment.id,)
-        self.effects.deployments.append((before, deployment))
+        self.effects.deployments = appended(self.effects.deployments, (before, deployment))
         self.effects.tables.add("deployments")
 
     def remove_deployment(self, deployment_id: str) -> None:
         before = self.deployments.pop(deployment_id)
         scope = self._touch_job(before.job_key)
         scope.deployments = tuple(each for each in scope.deployments if each != deployment_id)
-        self.effects.deployments.append((before, None))
+        self.effects.deployments = appended(self.effects.deployments, (before, None))
         self.effects.tables.add("deployments")
 
     # Nodes and the cluster
@@ -327,7 +327,7 @@ class State(StateTables):
             self._doubt_slots_on(node.id)
         if before is None or before.status != node.status or before.fingerprint is not node.fingerprint:
             self._touch_services(self.allocations_holding(node.id))
-        self.effects.nodes.append((before, node))
+        self.effects.nodes = appended(self.effects.nodes, (before, node))
         self.nodes[node.id] = node
         self._touch_node(node.id)
         self.effects.tables.update(("nodes", "services"))  # a node's status decides if its services are listed
@@ -335,7 +335,7 @@ class State(StateTables):
     def remove_node(self, node_id: str) -> None:
         self._doubt_slots_on(node_id)
         self._touch_services(self.allocations_holding(node_id))
-        self.effects.nodes.append((self.nodes.pop(node_id), None))
+        self.effects.nodes = appended(self.effects.nodes, (self.nodes.pop(node_id), None))
         self._touch_node(node_id)
         self.effects.tables.update(("nodes", "services"))
 
@@ -362,15 +362,12 @@ class State(StateTables):
             self.volume_index.follow_volume(before, rows.get(key))
         elif table is VOLUME_CLAIMS:
             self.volume_index.follow_claim(before, rows.get(key))
-        if revisions := getattr(effects, table.list_name):
-            revisions.append((before, row))
-        else:
-            setattr(effects, table.list_name, [(before, row)])
+        setattr(effects, table.list_name, appended(getattr(effects, table.list_name), (before, row)))
         effects.tables.add(table.name)
         effects.tables.update(table.wakes)
 
     def put_settings(self, settings: SchedulerSettings) -> None:
-        self.effects.settings.append((self.settings, settings))
+        self.effects.settings = appended(self.effects.settings, (self.settings, settings))
         self.settings = settings
         self.effects.tables.add("settings")
 

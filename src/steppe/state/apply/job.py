@@ -10,6 +10,7 @@ from steppe.model.job import Job, JobRecord, JobVersion, Source
 from steppe.model.outcome import Outcome
 from steppe.state import changes
 from steppe.state.apply import claims, dependencies
+from steppe.state.effects import appended
 from steppe.state.slots import with_settled
 from steppe.state.state import State
 from steppe.state.summary import job_result, job_status
@@ -74,7 +75,7 @@ def purge(state: State, change: changes.PurgeJob) -> None:
 
 
 def forget(state: State, change: changes.ForgetJob) -> None:
-    state.effects.forgotten.append(change.key)
+    state.effects.forgotten = appended(state.effects.forgotten, change.key)
     for key in [each for each in state.ended_jobs if is_forgotten_with(each, change.key)]:
         del state.ended_jobs[key]
 
