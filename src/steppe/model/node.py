@@ -1,5 +1,7 @@
 """A node: what it says of itself, and what the cluster says of it."""
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Literal
 
 from steppe.model.base import SECOND, Record
@@ -138,23 +140,36 @@ class Node(Record, frozen=True):
 
     def resolve(self, text: str) -> str | None:
         """One side of a constraint, which is a literal or a reference."""
-        return self.lookup(text[2:-1]) if text.startswith("${") and text.endswith("}") else text
+        return reader_of(text)(self)
 
     def lookup(self, name: str) -> str | None:
         """The value of a name that a job writes between `${` and `}`, or None if this node has none."""
-        if name.startswith("attr."):
-            return self.fingerprint.attributes.get(name[5:])
-        if name.startswith("meta."):
-            return self.meta.get(name[5:])
-        match name:
-            case "node.unique.id":
-                return self.id
-            case "node.unique.name":
-                return self.fingerprint.name
-            case "node.datacenter":
-                return self.fingerprint.datacenter
-            case "node.class":
-                return self.fingerprint.node_class
-            case "node.pool":
-                return self.fingerprint.pool
-        return None
+        return _reader_of_name(name)(self)
+
+
+NodeReader = Callable[[Node], str | None]
+_PROPERTIES: dict[str, NodeReader] = {
+    "node.unique.id": attrgetter("id"),
+    "node.unique.name": attrgetter("fingerprint.name"),
+    "node.datacenter": attrgetter("fingerprint.datacenter"),
+    "node.class": attrgetter("fingerprint.node_class"),
+    "node.pool": attrgetter("fingerprint.pool"),
+}
+
+
+def is_reference(text: str) -> bool:
+    return text.startswith("${") and text.endswith("}")
+
+
+def reader_of(text: str) -> NodeReader:
+    """`Node.resolve` for many nodes, with the text parsed once."""
+    return _reader_of_name(text[2:-1]) if is_reference(text) else lambda _: text
+
+
+def _reader_of_name(name: str) -> NodeReader:
+    key = name[5:]
+    if name.startswith("attr."):
+        return lambda node: node.fingerprint.attributes.get(key)
+    if name.startswith("meta."):
+        return lambda node: node.meta.get(key)
+    return _PROPERTIES.get(name, lambda _: None)

@@ -54,8 +54,9 @@ class LazyColumn:
         if self._as_of != stamps.now:
             if len(self._values) < stamps.length:
                 self._values = grown(self._values, stamps.length)
+            values, compute = memoryview(self._values), self._compute  # type: ignore[arg-type]
             for row in sorted(stamps.since(self._as_of)):
-                self._values[row] = self._compute(row)
+                values[row] = compute(row)
             self._as_of = stamps.now
         return self._values
 
@@ -81,10 +82,10 @@ class CodedColumn(Generic[K]):
 
     def _code(self, row: int) -> int:
         value = self._read(row)
-        if value not in self._codes:
-            self._codes[value] = len(self.values)
+        if (code := self._codes.get(value)) is None:
+            code = self._codes[value] = len(self.values)
             self.values.append(value)
-        return self._codes[value]
+        return code
 
 
 class LruCache(Generic[K, V]):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from steppe.jobspec.operators import holds
-from steppe.model.node import Node
+from steppe.model.node import Node, is_reference, reader_of
 from steppe.model.placement import Affinity, Constraint
 from steppe.model.task import DeviceRequest
 from steppe.scheduler import devices
@@ -15,15 +15,14 @@ from steppe.scheduler.scheduling_key import VolumeNeed
 
 
 def attribute_column(table: NodeTable, text: str) -> CodedColumn[str | None]:
-    return table.by_description(text, lambda node: node.resolve(text))
+    return table.by_description(text, reader_of(text))
 
 
 def constraint_mask(table: NodeTable, rule: Constraint) -> Mask:
-    if not _is_reference(rule.value):
+    if not is_reference(rule.value):
         return attribute_column(table, rule.attribute).judge(rule, lambda left: holds(rule.operator, left, rule.value))
-    pairs = table.by_description(
-        (rule.attribute, rule.value), lambda node: (node.resolve(rule.attribute), node.resolve(rule.value))
-    )
+    left, right = reader_of(rule.attribute), reader_of(rule.value)
+    pairs = table.by_description((rule.attribute, rule.value), lambda node: (left(node), right(node)))
     return pairs.judge(rule, lambda pair: holds(rule.operator, *pair))
 
 
@@ -86,7 +85,3 @@ def _device_affinity(table: NodeTable, request: DeviceRequest) -> CodedColumn[in
         return devices.affinity(request, matching[0]) if matching else None
 
     return table.by_description(request, best)
-
-
-def _is_reference(text: str) -> bool:
-    return text.startswith("${") and text.endswith("}")
