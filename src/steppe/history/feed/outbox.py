@@ -25,6 +25,7 @@ HINT_NAME = "history.hint"
 _PARCEL_WEIGHT, _BEHIND_WEIGHT, _MAX_WEIGHT = 4000, 200_000, 1_000_000  # of effects that wait to be packed
 _GATHER_SECONDS = 0.25  # entries that gather meanwhile share one transaction
 _PAUSE_SECONDS = 0.0016  # a real one, in which the journal's thread can run
+_QUIET_SECONDS, _QUIET_TURN_SECONDS = 0.05, 0.004  # this long after the last write, a burst is taken to be over
 _SHORT_TURN_SECONDS, _HURRIED_TURN_SECONDS, _LONG_TURN_SECONDS = 0.0004, 0.012, 0.03
 _log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Outbox(EffectsFollower):
         self._parcels: deque[Parcel] = deque()
         self._unpacked: deque[tuple[Effects, State]] = deque()
         self._weight = self._wanted = 0
-        self._is_packing = False
+        self._is_packing, self._followed_at = False, 0.0
         self._has_work, self._is_urgent = asyncio.Event(), asyncio.Event()
         self._listeners: list[Callable[[], None]] = []
 
@@ -57,9 +58,9 @@ class Outbox(EffectsFollower):
         if batch:
             self._unpacked += [(effects, state) for effects in batch]
             self._weight += sum(map(weight_of, batch))
-            self.last = batch[-1].index
+            self.last, self._followed_at = batch[-1].index, time.monotonic()
             self._has_work.set()
-            if self._weight >= _PARCEL_WEIGHT or self._wanted > before:
+            if self._weight > _BEHIND_WEIGHT or self._wanted > before:
                 self._is_urgent.set()
 
     def replay(self, state: State, effects: Effects) -> None:
@@ -103,15 +104,25 @@ class Outbox(EffectsFollower):
         with contextlib.closing(self._hint):
             while True:
                 await self._has_work.wait()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_GATHER_SECONDS):
-                        await self._is_urgent.wait()
+                await self._gather()
                 self._has_work.clear()
                 self._is_urgent.clear()
                 await self._pack_in_turns()
 
+    async def _gather(self) -> None:
+        """Wait for more entries, but not once a burst that filled a parcel is over."""
+        for _ in range(round(_GATHER_SECONDS / _QUIET_SECONDS)):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_QUIET_SECONDS):
+                    await self._is_urgent.wait()
+            if self._is_urgent.is_set() or (self._weight >= _PARCEL_WEIGHT and self._is_quiet()):
+                return
+
+    def _is_quiet(self) -> bool:
+        return time.monotonic() - self._followed_at > _QUIET_SECONDS
+
     async def _pack_in_turns(self) -> None:
-        """Unless it is behind, it takes short turns, and fewer the busier the loop is, so that requests go first."""
+        """While writes go on it takes short turns, unless it is behind, and fewer the busier the loop is."""
         until, pause = time.monotonic() + _SHORT_TURN_SECONDS, _PAUSE_SECONDS
         for _ in self._pack():
             if (paused := time.monotonic()) > until:
@@ -123,7 +134,9 @@ class Outbox(EffectsFollower):
                 now = time.monotonic()
                 pause = min(max(_PAUSE_SECONDS, 4 * (now - paused - pause)), _LONG_TURN_SECONDS)
                 hurried = max((now - paused) / 4, _HURRIED_TURN_SECONDS * (1 + 4 * self._weight / _MAX_WEIGHT))
-                until = now + (min(hurried, _LONG_TURN_SECONDS) if is_hurried else _SHORT_TURN_SECONDS)
+                is_idle = self._is_quiet() and pause < _QUIET_TURN_SECONDS
+                usual = _QUIET_TURN_SECONDS if is_idle else _SHORT_TURN_SECONDS
+                until = now + (min(hurried, _LONG_TURN_SECONDS) if is_hurried else usual)
 
     def _pack(self) -> Iterator[None]:
         """What has gathered by now. It yields wherever the caller may pause, and ends if the epoch has."""
