@@ -23,6 +23,7 @@ from steppe.api.http.routing import Router
 from steppe.api.routes.table import ROUTES
 from steppe.config.settings import AgentSettings
 from steppe.config.tls import dialling_context
+from steppe.garbage import collect_when_idle
 from steppe.history.service import History
 from steppe.journal.location import Location, open_journal
 from steppe.link.messages import LINK_PATH
@@ -47,6 +48,7 @@ async def start_server(settings: AgentSettings, stack: contextlib.AsyncExitStack
     """Returns the API's URL. Closing the stack stops it all."""
     assert settings.server is not None and settings.data_dir is not None
     tune_for_serving()
+    await stack.enter_async_context(running(collect_when_idle(), stopping))
     port = stack.enter_context(listener.bind(settings.bind_address, settings.port))
     host, number = port.getsockname()[:2]
     check_exposure(settings, host)
