@@ -22,6 +22,7 @@ from steppe.server.staleness import OWN_PATHS, may_be_stale
 
 FORWARDED_HEADER = "X-Steppe-Forwarded"  # with the id of the forwarding agent's node, if it has one
 _BEYOND_LEASE_SECONDS = 3.0  # how much longer than a lease a request waits for a leader
+_WITHOUT_STORE_SECONDS = 1.0  # how long while the store is away: a few polls, since it may be back already
 _RETRY_SECONDS = 0.05
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -68,7 +69,7 @@ class Forwarder:
 
     async def _find_leader(self, passage: ForwardedRequest) -> web.StreamResponse:
         server, request, loop = self._server, passage.request, asyncio.get_running_loop()
-        deadline = None
+        refused_at = None
         while True:
             if server.leads and passage.is_unread:
                 return await self._local(request)
@@ -86,10 +87,10 @@ class Forwarder:
                     if request.method != "GET":
                         return _unavailable(f"{error} The request was not confirmed; try it again shortly.")
                     why = f"No cluster leader. {error}"
-            deadline = deadline or loop.time() + self._wait_seconds
+            refused_at = refused_at or loop.time()
+            patience = _WITHOUT_STORE_SECONDS if server.membership.store_is_away else self._wait_seconds
             # A node looks for the leader itself, and would rather find it than be passed on.
-            is_patient = request.path != LINK_PATH and not server.membership.store_is_away
-            if not (is_patient and passage.can_be_sent and loop.time() < deadline):
+            if request.path == LINK_PATH or not passage.can_be_sent or loop.time() - refused_at >= patience:
                 return _no_leader(why)
             await asyncio.sleep(_RETRY_SECONDS)
 

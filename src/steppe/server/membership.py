@@ -55,6 +55,7 @@ class Membership:
         self._announced_at = float("-inf")
         self._heard: dict[str, _Announcement] = {}  # by URL
         self._doubles = 0
+        self._failures = {"look": 0, "announce": 0}  # in a row, for each step of a poll
 
     @property
     def lease_is_free(self) -> bool:
@@ -78,7 +79,8 @@ class Membership:
 
     @property
     def store_is_away(self) -> bool:
-        return bool(self.trouble) and clock() - self._reached_at > self._seconds / 2
+        """One failure shows nothing, since a server that was frozen wakes to a timeout of its own making."""
+        return max(self._failures.values()) > 1 and clock() - self._reached_at > self._seconds / 2
 
     @property
     def others(self) -> list[ServerRecord]:
@@ -94,9 +96,11 @@ class Membership:
         """Poll the store and announce this server, until cancelled."""
         while True:
             try:
-                await self.look()
-                await self._announce_if_due()
+                for name, step in (("look", self.look), ("announce", self._announce_if_due)):
+                    await step()
+                    self._failures[name] = 0
             except JournalError as error:
+                self._failures[name] += 1
                 if not self.trouble:
                     _log.warning("%s", error)
                 self.trouble = str(error)
