@@ -11,13 +11,13 @@ import psutil
 
 import steppe
 from tests.cli.shell import COMMAND, Shell
-from tests.client.agent import eventually, free_port
+from tests.client.agent import eventually, reserved_port
 
 
 class Agent:
     def __init__(self, folder, command=COMMAND):
         folder.mkdir(exist_ok=True)
-        self.folder, self.port, self.command = folder, free_port(), command
+        self.folder, self.port, self.command = folder, reserved_port(), command
         self.address, self.data = f"http://127.0.0.1:{self.port}", folder / "data" / "server"
         self.cluster, self.cli = steppe.connect(self.address), Shell(self.address, folder)
         self.process = None

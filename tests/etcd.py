@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from tests.certificates import Authority
-from tests.client.agent import eventually, free_port
+from tests.client.agent import eventually, reserved_port
 from tests.conformance.programs import program
 
 USER = "steppe"  # may use the keys under /db, and no others
@@ -23,8 +23,8 @@ _ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.up
 
 class Member:
     def __init__(self, folder, name, scheme):
-        self.name, self.port = name, free_port()
-        self.url, self.peer_url = f"{scheme}://127.0.0.1:{self.port}", f"http://127.0.0.1:{free_port()}"
+        self.name, self.port = name, reserved_port()
+        self.url, self.peer_url = f"{scheme}://127.0.0.1:{self.port}", f"http://127.0.0.1:{reserved_port()}"
         self.options = []
         self.process = None
         self._folder = folder

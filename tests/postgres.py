@@ -21,7 +21,7 @@ import pytest
 
 from steppe.journal.url import parse_store
 from tests.certificates import Authority
-from tests.client.agent import eventually, free_port
+from tests.client.agent import eventually, reserved_port
 
 USER = "steppe"  # owns its databases, and is no superuser
 _ADMINISTRATOR = "postgres"
@@ -71,7 +71,7 @@ class Instance:
     """One server. The tests administer it through its Unix socket."""
 
     def __init__(self, folder, name):
-        self.port, self.data = free_port(), folder / name
+        self.port, self.data = reserved_port(), folder / name
         self.login = ("-h", folder, "-p", self.port, "-U", _ADMINISTRATOR)
         self._folder, self._log = folder, folder / f"{name}.log"
         self._process = None
@@ -191,7 +191,7 @@ def pgbouncer(postgres, pool_mode="transaction"):
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     if not program:
         pytest.skip("needs pgbouncer")
-    port = free_port()
+    port = reserved_port()
     users, settings = (postgres.folder / f"pgbouncer-{port}.{ending}" for ending in ("users", "ini"))
     users.write_text(f'"{USER}" "{postgres.password or ""}"\n')
     settings.write_text(

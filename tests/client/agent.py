@@ -16,6 +16,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def reserved_port():
+    """For a server that binds with SO_REUSEADDR. The port is left in TIME_WAIT, so no other socket is given it."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return listener.getsockname()[1]
+
+
 def eventually(condition, seconds=60):
     """The first true result of `condition`."""
     end = time.monotonic() + seconds
