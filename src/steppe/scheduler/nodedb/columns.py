@@ -54,9 +54,8 @@ class LazyColumn:
         if self._as_of != stamps.now:
             if len(self._values) < stamps.length:
                 self._values = grown(self._values, stamps.length)
-            values, compute = memoryview(self._values), self._compute  # type: ignore[arg-type]
             for row in sorted(stamps.since(self._as_of)):
-                values[row] = compute(row)
+                self._values[row] = self._compute(row)
             self._as_of = stamps.now
         return self._values
 

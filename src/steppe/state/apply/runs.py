@@ -8,6 +8,7 @@ from steppe.model.job import Job, JobKey
 from steppe.model.run import RunReceipt
 from steppe.state import changes
 from steppe.state.apply import dependencies
+from steppe.state.effects import appended
 from steppe.state.runs import WaitingRuns
 from steppe.state.state import State
 
@@ -40,7 +41,7 @@ def submit(state: State, change: changes.SubmitRuns) -> None:
         )
     if change.as_rows and len(numbers) > 1:
         state.add_rows(WaitingRuns(batch, BitMap(range(1, len(numbers))), str(numbers.start)))
-        state.effects.submitted = [*state.effects.submitted, (batch, numbers[1:])]
+        state.effects.submitted = appended(state.effects.submitted, (batch, numbers[1:]))
 
 
 def put_environment(state: State, change: changes.PutEnvironment) -> None:
