@@ -129,7 +129,8 @@ async def read_bytes(request: web.BaseRequest, limit: int) -> bytes:
     try:
         while size <= limit and not request.content.at_eof():
             if not (piece := request.content.read_nowait()):
-                piece = await asyncio.wait_for(request.content.readany(), _BODY_SECONDS)
+                async with asyncio.timeout(_BODY_SECONDS):
+                    piece = await request.content.readany()
             pieces.append(piece)
             size += len(piece)
     except TimeoutError:

@@ -130,6 +130,7 @@ async def backup(call: Call, history: bool = True) -> None:
             if call.stream is None:
                 await call.begin(response)
             try:
-                await asyncio.wait_for(response.write(piece), _SEND_SECONDS)
+                async with asyncio.timeout(_SEND_SECONDS):
+                    await response.write(piece)
             except TimeoutError:  # a stalled reader would pin history's old pages for ever
                 raise ConnectionError from None

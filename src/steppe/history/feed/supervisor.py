@@ -80,7 +80,8 @@ class FeederProcess:
             finally:
                 pipe.close()
                 try:
-                    await asyncio.wait_for(process.wait(), _LAST_SECONDS)
+                    async with asyncio.timeout(_LAST_SECONDS):
+                        await process.wait()
                 except TimeoutError:
                     process.kill()
         return await process.wait()

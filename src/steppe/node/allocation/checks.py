@@ -119,6 +119,8 @@ class Checker:
             return await self._follow(probe, consul)
         while True:
             outcome = await self._try(probe)
+            if self._loops.get(probe.id) != (probe, asyncio.current_task()):
+                return None  # grpclib swallows a cancellation that comes as its connection is lost
             record = self._record(probe, probe.check, outcome)
             if consul:
                 status = "passing" if record.up else "warning" if outcome.status == "warning" else "critical"

@@ -24,7 +24,8 @@ class TaskIdentities:
             await self._sign(name)
         elif self._link.connected:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._sign(name), PATIENCE_SECONDS)
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    await self._sign(name)
 
     async def valid_token(self, name: str) -> str:
         if name not in self._held or self._held[name].validity.has_expired:

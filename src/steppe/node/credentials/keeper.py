@@ -79,7 +79,8 @@ class TaskCredentials:
         holder, blocks, subject = self._holder, self._holder.held.items, f'The secret "{request.name}"'
         if request.name in blocks:
             with contextlib.suppress(Unavailable, TimeoutError):
-                blocks[request.name] = await asyncio.wait_for(self._read_items(request, path), PATIENCE_SECONDS)
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    blocks[request.name] = await self._read_items(request, path)
             return
         for failures in itertools.count():
             try:

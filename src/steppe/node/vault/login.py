@@ -33,7 +33,8 @@ class VaultLogin:
         if token := self._held.token:
             if token.validity.has_expired:
                 with contextlib.suppress(Unavailable, TimeoutError):
-                    await asyncio.wait_for(self._replace(token), PATIENCE_SECONDS)
+                    async with asyncio.timeout(PATIENCE_SECONDS):
+                        await self._replace(token)
             return
         for failures in itertools.count():
             try:

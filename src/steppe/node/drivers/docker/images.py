@@ -149,7 +149,8 @@ async def _ask_helper(helper: str, address: str) -> Json:
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(f"docker-credential-{helper}", "get", stdin=pipe, stdout=pipe)
     try:
-        output, _ = await asyncio.wait_for(process.communicate(address.encode()), _HELPER_SECONDS)
+        async with asyncio.timeout(_HELPER_SECONDS):
+            output, _ = await process.communicate(address.encode())
     finally:
         if process.returncode is None:
             process.kill()
