@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import inspect
 import time
 
@@ -29,11 +30,18 @@ from steppe.model.base import SECOND
 
 
 def in_loop(test):
-    """Lets pytest run an async test."""
+    """Lets pytest run an async test, which fails if a task or a callback beside it dies unnoticed."""
 
     @functools.wraps(test)
     def run(*args, **kwargs):
-        asyncio.run(test(*args, **kwargs))
+        reports = []
+        with asyncio.Runner() as runner:
+            runner.get_loop().set_exception_handler(lambda loop, report: reports.append(report))
+            runner.run(test(*args, **kwargs))
+        gc.collect()  # a task reports its exception only when it is freed
+        for report in reports:
+            if "exception" in report:
+                raise AssertionError(report["message"]) from report["exception"]
 
     return run
 

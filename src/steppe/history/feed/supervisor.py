@@ -80,10 +80,12 @@ class FeederProcess:
             finally:
                 pipe.close()
                 try:
-                    async with asyncio.timeout(_LAST_SECONDS):
-                        await process.wait()
-                except TimeoutError:
-                    process.kill()
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(_LAST_SECONDS):
+                            await process.wait()
+                finally:
+                    if process.returncode is None:
+                        process.kill()
         return await process.wait()
 
     async def _offer(self, request: ParcelRequest) -> ParcelOffer:
