@@ -70,7 +70,7 @@ class Load:
         assert self.starts == dict.fromkeys(["service", *stored], 1)
         statuses = Counter(each["ClientStatus"] for each in self.cluster.request("GET", "/v1/allocations"))
         assert statuses == {"running": 1, "complete": len(stored)}
-        latest = max(server.index for server in keepers)
+        latest = max(_index_once_rebuilt(server) for server in keepers)
         for server in keepers:
             _check_history(server, stored, latest)
 
@@ -85,6 +85,16 @@ class Load:
             if self._is_over.is_set():
                 return
             time.sleep(0.05)
+
+
+def _index_once_rebuilt(server):
+    """A deposed leader forwards requests before it has a state of its own again."""
+
+    def index():
+        with contextlib.suppress(steppe.Unavailable):
+            return server.index
+
+    return eventually(index)
 
 
 def _check_history(server, jobs, latest):

@@ -28,6 +28,7 @@ from steppe.server.shared_keyring import SharedKeyring
 from steppe.state.state import State
 
 _ELECTING = "The servers are choosing one. Try again shortly."
+_REREADING = "The server is reading the journal again. Try again shortly."
 _WATCH_SECONDS = 0.1
 _REREAD_SECONDS = 10.0  # between attempts to read a damaged journal
 _log = logging.getLogger(__name__)
@@ -139,7 +140,7 @@ class Peer(Server):
                 await asyncio.sleep(_REREAD_SECONDS)
             except LogDiverged:
                 _log.info("The journal does not go on from index %d, so it is read afresh", self._index)
-                self._drop_replica("The server is reading the journal again. Try again shortly.")
+                self._drop_replica(_REREADING)
 
     async def _refuse(self, damage: Damaged) -> None:
         """Serve nothing from a damaged journal. The server stays up to say why, and goes on once it is put right."""
@@ -169,9 +170,10 @@ class Peer(Server):
     async def _load(self) -> None:
         await self._shared.prepare()
         survey = await self._shared.survey()
-        if self._deposed_state and (truncation := survey.truncation(self._witness.confirmed)):
-            raise truncation
-        self._deposed_state = None
+        if self._deposed_state:
+            if truncation := survey.truncation(self._witness.confirmed):
+                raise truncation
+            self._deposed_state, self._trouble = None, _REREADING
         recovery = await self._recover()
         if recovery.state.index < survey.head and not survey.head_may_be_unconfirmed:
             raise Truncated(recovery.state.index, survey.head, "another server")
@@ -250,6 +252,7 @@ class Peer(Server):
             raise
         except Exception:
             _log.exception("The leader failed. It stands down, and its state is being rebuilt from the journal.")
+            self._trouble = _REREADING
             return
         assert self._runtime is not None
         runtime, self._trouble = self._runtime, _ELECTING
@@ -257,7 +260,7 @@ class Peer(Server):
         if runtime.state.index == self._index:  # nothing is in doubt, so the state is as good as a standby's
             self.replica = Replica(self._shared, runtime.compactor.recovery(), self.follower, runtime.recent)
         else:
-            self._deposed_state = runtime.state
+            self._deposed_state, self._trouble = runtime.state, _REREADING
 
     async def _watch(self, renewer: LeaseRenewer) -> None:
         alive: set[str] = set()
