@@ -85,7 +85,7 @@ def test_the_servers_warnings_stay_until_they_are_dismissed(agent, visitor):
     visitor.page.get_by_role("button", name="Plan").click()
     visitor.begin("Run", "#plan")
     visitor.page.get_by_label("Run it anew").check()
-    visitor.page.locator("#confirm-go").click()
+    visitor.confirm()
     eventually(lambda: len(agent.get("/v1/job/once/allocations")) == 2)
 
 

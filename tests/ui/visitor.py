@@ -34,10 +34,13 @@ class Visitor:
 
     def act(self, button, within="#page", **fields):
         effect = self.begin(button, within, **fields)
+        self.confirm()
+        return effect
+
+    def confirm(self):
         with self.page.expect_navigation() if self._leads_away else nullcontext():  # two at once can hang Chromium
             self.page.locator("#confirm-go").click()
         expect(self.page.locator("#confirm")).to_be_hidden()
-        return effect
 
 
 @contextmanager
