@@ -2,10 +2,12 @@
 
 import sys
 
+import psutil
 import pytest
 
+import steppe
 from tests.faults.rig import Rig
-from tests.slurm.harness import IDLE, USER, eventually, settles
+from tests.slurm.harness import IDLE, USER, consistently, eventually, settles
 
 NODE = """
 plugin "host" {{
@@ -98,3 +100,22 @@ def test_features_and_lists_choose_the_node(slurm):
 def test_sinfo_says_which_right_it_lacks_and_lists_partitions_without_it(slurm):
     assert "node:read" in slurm.refuse("sinfo").stderr
     assert slurm.partition() == "default"
+
+
+@pytest.mark.parametrize(
+    "question", ["scontrol requeue $0", "squeue -h -j $0 -o '%T %N' | grep -x 'RUNNING n1'"], ids=["requeue", "squeue"]
+)
+def test_a_job_that_asks_before_its_start_is_reported_is_not_pending(slurm, variables, question):
+    """A frozen node holds the report back, and the command is given the allocation's id, as a script's would be."""
+    (node,) = (each for each in psutil.Process().children() if any(word.endswith("n1.hcl") for word in each.cmdline()))
+    with steppe.connect(variables["STEPPE_ADDR"], token=variables["STEPPE_TOKEN"]) as cluster:
+        node.suspend()
+        try:
+            job = slurm.wrap(IDLE, "-w n1")
+            (placed,) = eventually(lambda: cluster.request("GET", f"/v1/job/{job}/allocations"))
+            assert slurm.state(job) == "PENDING"
+            asking = slurm.spawn(f"env NOMAD_ALLOC_ID={placed['ID']} sh -c", question, job)
+            consistently(lambda: asking.poll() is None, 1.0)
+        finally:
+            node.resume()
+    assert asking.wait() == 0

@@ -59,6 +59,7 @@ _END_REASONS = {
 }
 _DEPENDENCY_WORDS = {"success": "afterok", "failure": "afternotok", "any": "afterany", "start": "after"}
 _IDS_PER_REQUEST = 400
+_OWN_START_SECONDS = 30.0
 
 
 class SlurmJob:
@@ -262,12 +263,27 @@ def _past_states(run: Json) -> dict[str, str]:
 
 
 def read_progress(api: Api, ids: Iterable[str] | None, *, with_ended: bool, **filters: object) -> list[Json]:
-    """Of the runs with these ids, or else of all that have not ended, or have only just."""
+    """Of the runs with these ids, or else of all that have not ended, or have only just.
+
+    A script can ask before its node has reported its start. It waits for that, so that no job finds itself pending.
+    """
     params = {"ended_seconds": MIN_JOB_AGE_SECONDS if with_ended else None, **filters}
+    named, deadline = None if ids is None else sorted(set(ids)), time.monotonic() + _OWN_START_SECONDS
+    while _lacks_own_start(runs := _fetch_progress(api, named, params)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return runs
+
+
+def _lacks_own_start(runs: list[Json]) -> bool:
+    own = os.environ.get("NOMAD_ALLOC_ID")
+    attempts = (each for run in runs for each in run["Attempts"])
+    return bool(own) and any(each["ID"] == own and not each["StartTime"] and not each["Outcome"] for each in attempts)
+
+
+def _fetch_progress(api: Api, ids: list[str] | None, params: dict[str, object]) -> list[Json]:
     if ids is None:
         return api.get_list(route("runs", "progress"), **params)
-    every = sorted(set(ids))
-    parts = (",".join(every[at : at + _IDS_PER_REQUEST]) for at in range(0, len(every), _IDS_PER_REQUEST))
+    parts = (",".join(ids[at : at + _IDS_PER_REQUEST]) for at in range(0, len(ids), _IDS_PER_REQUEST))
     return [run for part in parts for run in api.get_list(route("runs", "progress"), ids=part, **params)]
 
 
